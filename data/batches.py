@@ -1,0 +1,56 @@
+"""A split cut into batches of one shape, for several seeds at once."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from data import noise
+from data.task import UNSCORED, Batch, Draw, Task
+
+_ORDER = -1  # keeps the shuffle's random numbers apart from a task's
+
+
+class Batches:
+    """A batch is a pure function of the seed, the epoch and the step. A short last one is padded with unscored rows."""
+
+    def __init__(
+        self,
+        task: Task,
+        split: str,
+        seeds: Sequence[int],
+        batch_size: int,
+        *,
+        training: bool = False,
+        shuffle: bool = False,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self.task, self.split, self.training, self.shuffle = task, split, training, shuffle
+        self.size = task.splits[split]
+        self.batch_size = min(batch_size, self.size)
+        self.steps = math.ceil(self.size / self.batch_size)
+        self.seeds = torch.tensor(list(seeds), device=device)
+        self._shuffled: dict[int, Tensor] = {}
+
+    def rows(self, step: int) -> int:
+        """How many rows of this step's batch are not padding."""
+        return min(self.batch_size, self.size - step * self.batch_size)
+
+    def take(self, epoch: int, start: int, stop: int) -> Batch:
+        """Steps `start` to `stop` - 1 of an epoch, shaped (steps, seeds, batch, ...)."""
+        slots = torch.arange(start * self.batch_size, stop * self.batch_size, device=self.seeds.device)
+        slots = slots.view(-1, 1, self.batch_size)
+        index = slots.clamp(max=self.size - 1)
+        if self.shuffle:
+            index = self._order(epoch)[:, index[:, 0]].transpose(0, 1)
+        grid = torch.broadcast_tensors(self.seeds[:, None], index, slots // self.batch_size, slots % self.batch_size)
+        flat = self.task.examples(Draw(self.split, self.training, epoch, *(axis.flatten() for axis in grid)))
+        tokens, targets = (part.unflatten(0, grid[0].shape) for part in flat)
+        return Batch(tokens, targets.masked_fill(slots[..., None] >= self.size, UNSCORED))
+
+    def _order(self, epoch: int) -> Tensor:
+        if epoch not in self._shuffled:
+            examples = torch.arange(self.size, device=self.seeds.device)
+            self._shuffled = {epoch: noise.key(self.seeds[:, None], _ORDER, epoch, examples).argsort()}
+        return self._shuffled[epoch]

@@ -1,0 +1,44 @@
+"""The loss and the accuracies of a model whose answer ends its input."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from data.task import UNSCORED
+
+
+def greedy(model: nn.Module, prompt: Tensor, count: int) -> Tensor:
+    """(B, T) -> (B, count): the likeliest next token, fed back each time."""
+    for _ in range(count):
+        prompt = torch.cat([prompt, model(prompt, last=1).argmax(-1)], dim=1)
+    return prompt[:, -count:]
+
+
+class AnswerObjective(nn.Module):
+    """Cross-entropy on the scored positions. With `fast=False` it takes no shortcuts."""
+
+    def __init__(self, model: nn.Module, fast: bool = True) -> None:
+        super().__init__()
+        self.model: Any = model
+        self.fast = fast
+
+    def forward(self, tokens: Tensor, targets: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
+        model, tail = self.model, targets.shape[1]
+        logits = model(tokens, last=tail) if self.fast else model.head(model.states(model.embed(tokens)))[:, -tail:]
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        scored = targets != UNSCORED
+        loss = F.cross_entropy(logits.flatten(0, 1), targets.flatten(), ignore_index=UNSCORED, reduction="sum")
+        scores = {"loss": (loss, scored.sum())}
+        if self.training:
+            return scores
+
+        forced = logits.argmax(-1)
+        # Greedy decoding sees the true prefix until its first mistake, so both are right on the same problems.
+        answer = forced if self.fast else greedy(model, tokens[:, : tokens.shape[1] - tail + 1], tail)
+        problems = scored.any(1)
+        solved = ((answer == targets) | ~scored).all(1) & problems
+        scores["accuracy"] = (solved.sum(), problems.sum())
+        scores["digit_accuracy"] = ((forced == targets).sum(), scored.sum())
+        return scores

@@ -1,0 +1,63 @@
+"""What a task gives the trainer."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from torch import Tensor, nn
+
+from data import noise
+
+UNSCORED = -100  # the target of a position that no loss or accuracy counts
+
+
+class Batch(NamedTuple):
+    tokens: Tensor  # (..., length)
+    targets: Tensor  # (..., tail): the token that should follow each of the last positions, or UNSCORED
+
+
+class Answer(NamedTuple):
+    problem: str
+    given: str
+    truth: str
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A request for N examples. Each tensor has the shape (N,)."""
+
+    split: str
+    training: bool  # false when the examples are for evaluation
+    epoch: int
+    seed: Tensor
+    index: Tensor  # of the example in its split
+    step: Tensor  # in the epoch
+    row: Tensor  # in the batch
+
+    def integers(self, high: int, count: int) -> Tensor:
+        """(N, count) random integers below `high`, whatever the order or batch size. Equal calls give equal values."""
+        purpose = zlib.crc32(f"{self.split} {self.training}".encode())
+        return noise.integers(noise.key(self.seed, purpose, self.epoch, self.index), high, count)
+
+
+class Task(Protocol):
+    vocab_size: int
+    max_length: int  # of an input
+    tail: int  # this many final positions hold every target
+    splits: Mapping[str, int]  # the number of examples in "train" and "test"
+
+    def examples(self, draw: Draw) -> Batch:
+        """N examples on the draw's device, as a pure function of the draw."""
+
+    def objective(self, model: nn.Module, fast: bool = True) -> nn.Module:
+        """A module that holds `model` under that name, and maps (tokens, targets) to {name: (sum, count)}.
+
+        Training minimises the mean of "loss". In evaluation mode it may add other scores.
+        """
+
+    def ask(self, model: nn.Module, words: Sequence[str]) -> Answer:
+        """The model's answer to a problem as a person types it. Raises ValueError for one that is malformed."""
+
+    def samples(self, count: int, seed: int) -> list[list[str]]:
+        """A few test problems, as `ask` takes them."""

@@ -1,0 +1,24 @@
+"""Dropout that spends 16 random bits on an element. On a CPU, drawing torch's masks takes a third of a step."""
+
+import torch
+from torch import Tensor, nn
+
+LEVELS = 2**16
+
+
+class Dropout(nn.Module):
+    """Like `nn.Dropout`, with the rate rounded to a multiple of 1/65536."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        if not 0 <= rate < 1:
+            raise ValueError(f"dropout must be at least 0 and below 1, not {rate}")
+        self.dropped = min(round(rate * LEVELS), LEVELS - 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or not self.dropped:
+            return x
+        words = torch.randint(-(2**63), 2**63 - 1, ((x.numel() + 3) // 4,), device=x.device)
+        levels = words.view(torch.int16)[: x.numel()].view(x.shape)
+        keep = levels >= self.dropped - LEVELS // 2
+        return x * keep * (LEVELS / (LEVELS - self.dropped))

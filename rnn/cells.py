@@ -1,0 +1,67 @@
+"""Recurrent cells, with the equations, gate order and initialisation of torch's own layers.
+
+They are written out because torch's layers cannot run under `torch.vmap`, and do not take a projected input.
+"""
+
+import torch
+from torch import Tensor, nn
+
+State = tuple[Tensor, ...]  # the hidden vector comes first
+
+
+class Cell(nn.Module):
+    gates = 1
+    vectors = 1  # in the state
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.hidden = hidden
+        self.input = nn.Linear(width, self.gates * hidden)
+        self.recurrent = nn.Linear(hidden, self.gates * hidden)
+        for parameter in self.parameters():
+            nn.init.uniform_(parameter, -(hidden**-0.5), hidden**-0.5)
+
+    def update(self, x: Tensor, r: Tensor, state: State) -> State:
+        """The next state, from the projected input `x` and the projected hidden vector `r`."""
+        raise NotImplementedError
+
+    def forward(self, projected: Tensor, state: State | None = None) -> tuple[list[Tensor], State]:
+        """Reads `self.input(x)`, time first: (T, B, gates * hidden) -> T hidden vectors and the final state."""
+        outputs = []
+        # Indexing by time instead of unbinding would make the backward pass quadratic in T.
+        for x in projected.unbind(0):
+            if state is None:  # a zero state projects to the bias alone
+                zeros = (x.new_zeros(len(x), self.hidden),) * self.vectors
+                state = self.update(x, self.recurrent.bias.to(x.dtype), zeros)
+            else:
+                state = self.update(x, self.recurrent(state[0]), state)
+            outputs.append(state[0])
+        if state is None:
+            raise ValueError("a recurrent cell needs at least one token")
+        return outputs, state
+
+
+class TanhCell(Cell):
+    def update(self, x: Tensor, r: Tensor, state: State) -> State:
+        return (torch.tanh(x + r),)
+
+
+class LSTMCell(Cell):
+    gates = 4
+    vectors = 2
+
+    def update(self, x: Tensor, r: Tensor, state: State) -> State:
+        write, forget, candidate, read = (x + r).chunk(4, dim=-1)
+        memory = forget.sigmoid() * state[1] + write.sigmoid() * candidate.tanh()
+        return read.sigmoid() * memory.tanh(), memory
+
+
+class GRUCell(Cell):
+    gates = 3
+
+    def update(self, x: Tensor, r: Tensor, state: State) -> State:
+        x_gates, x_candidate = x.split([2 * self.hidden, self.hidden], dim=-1)
+        r_gates, r_candidate = r.split([2 * self.hidden, self.hidden], dim=-1)
+        reset, keep = (x_gates + r_gates).sigmoid().chunk(2, dim=-1)
+        candidate = torch.tanh(x_candidate + reset * r_candidate)
+        return (candidate + keep * (state[0] - candidate),)

@@ -1,0 +1,4 @@
+from experiments.commands import train_main
+
+if __name__ == "__main__":
+    raise SystemExit(train_main())
