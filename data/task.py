@@ -22,6 +22,9 @@ class Answer(NamedTuple):
     given: str
     truth: str
 
+    def __str__(self) -> str:
+        return f"{self.problem} = {self.given}  ({'right' if self.given == self.truth else f'wrong: {self.truth}'})"
+
 
 @dataclass(frozen=True)
 class Draw:

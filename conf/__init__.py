@@ -1,0 +1,1 @@
+"""Hydra's config groups, as a package so that they install with the wheel."""

@@ -1,0 +1,15 @@
+_target_: mingpt.GPT
+layers: null
+width: 128
+heads: 4
+mlp: ${times:4,${.width}}
+dropout: 0.1
+
+meta:
+  dials: [layers, mlp]  # turned in this order until `size` is met
+  limits:
+    layers: [1, 256]
+    width: [1, 8192]
+    heads: [1, 256]
+    mlp: [1, 65536]
+    dropout: [0, 0.99]

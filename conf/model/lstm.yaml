@@ -1,0 +1,9 @@
+_target_: rnn.LSTM
+hidden: null
+width: 128
+
+meta:
+  dials: [hidden]
+  limits:
+    hidden: [1, 16384]
+    width: [1, 8192]

@@ -1,0 +1,30 @@
+"""Planning, training, launching and reporting runs. The names here are the ones for notebooks."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from experiments.errors import UserError
+
+if TYPE_CHECKING:
+    from experiments.loading import LoadedRun, load_run
+    from experiments.reporting.figures import accuracy_figure, learning_curves
+    from experiments.reporting.report import write_report
+    from experiments.reporting.results import load_results
+
+__all__ = ["LoadedRun", "UserError", "accuracy_figure", "learning_curves", "load_results", "load_run", "write_report"]
+
+# Imported on first use, so that `--help` waits for neither torch nor pandas.
+_HOMES = {
+    "LoadedRun": "loading",
+    "load_run": "loading",
+    "accuracy_figure": "reporting.figures",
+    "learning_curves": "reporting.figures",
+    "load_results": "reporting.results",
+    "write_report": "reporting.report",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

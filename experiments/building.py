@@ -1,0 +1,59 @@
+"""Models and tasks from their settings. A YAML file's `_target_` is the only registry."""
+
+import functools
+import inspect
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from data import Task
+from experiments import catalog
+from experiments.errors import UserError, cause
+from experiments.settings import Cell, Component
+
+SUPPLIED = ("n", "vocab_size", "max_length")  # constructor arguments that come from the cell, not from a YAML file
+
+
+@functools.cache
+def target(group: str, name: str, plugins: Path | None) -> Callable[..., Any]:
+    plugins = catalog.plugin_code(plugins)
+    path = catalog.locate(group, name, plugins)
+    if plugins and str(plugins) not in sys.path:
+        sys.path.append(str(plugins))
+    dotted = catalog.read(path).get("_target_")
+    if not isinstance(dotted, str):
+        raise UserError(f"{path} needs a line `_target_: module.Class`.")
+    try:
+        return pkgutil.resolve_name(dotted)
+    except Exception as error:  # a plug-in can raise anything while it is imported
+        raise UserError(f"{path}: cannot import {dotted}. {cause(error)}") from error
+
+
+def _construct(make: Callable[..., Any], arguments: Mapping[str, Any], **offered: int) -> Any:
+    accepted = inspect.signature(make).parameters
+    return make(**arguments, **{name: value for name, value in offered.items() if name in accepted})
+
+
+def build_task(task: Component, n: int, plugins: Path | None) -> Task:
+    return _construct(target("task", task.name, plugins), task.arguments, n=n)
+
+
+def build_model(model: Component, task: Task, plugins: Path | None) -> nn.Module:
+    make = target("model", model.name, plugins)
+    return _construct(make, model.arguments, vocab_size=task.vocab_size, max_length=task.max_length)
+
+
+def task_of(cell: Cell) -> Task:
+    return build_task(cell.settings.task, cell.settings.n, cell.plugins)
+
+
+def objective_of(cell: Cell, task: Task, seed: int) -> nn.Module:
+    """The model in its objective, as this seed initialises it. Always on the CPU, so every device starts alike."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return task.objective(build_model(cell.settings.model, task, cell.plugins), cell.settings.fast)

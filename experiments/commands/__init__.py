@@ -1,0 +1,57 @@
+"""The `decoylab` command. Each sub-command is a module with `main(words)`, imported only when it is called."""
+
+import contextlib
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from experiments.errors import UserError, cause, nearest
+from experiments.terminal import complain, say
+
+COMMANDS = {
+    "train": "train one run or a sweep",
+    "report": "write tables and figures from run folders",
+    "status": "list what is finished, running, queued or failed",
+    "predict": "show a trained model's answer",
+    "bench": "time training against stock Lightning",
+}
+
+
+def _overview() -> None:
+    say("usage: decoylab COMMAND [--help] ...\n")
+    for name, purpose in COMMANDS.items():
+        say(f"  {name:<9}{purpose}")
+    say("\nexample: decoylab train model=gpt n=7")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    command, *words = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        if command in ("-h", "--help"):
+            _overview()
+            return 0
+        if command not in COMMANDS:
+            raise UserError(f"{command} is not a command. {nearest(command, COMMANDS)}")
+        return importlib.import_module(f"{__name__}.{command}").main(words)
+    except UserError as error:
+        complain(str(error))
+        return 2
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        with contextlib.suppress(OSError):
+            sys.stdout.close()
+        return 141
+    except OSError as error:
+        complain(cause(error))
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def train_main() -> int:
+    return main(["train", *sys.argv[1:]])

@@ -1,0 +1,29 @@
+"""The habits that the commands with flags share."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from experiments.errors import UserError
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None, example: str) -> None:
+        super().__init__(f"decoylab {command}", description=description, epilog=f"example: decoylab {command} {example}")
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See {self.prog} --help.")
+
+
+def path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def between(low: int, high: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not (text.isdecimal() and low <= int(text) <= high):
+            raise argparse.ArgumentTypeError(f"must be a whole number from {low} to {high}, not {text}")
+        return int(text)
+
+    return whole_number

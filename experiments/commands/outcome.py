@@ -1,0 +1,102 @@
+"""What a training command says when it ends, from what is on disk."""
+
+import contextlib
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from statistics import median
+
+from experiments.errors import UserError
+from experiments.loading import load_run
+from experiments.planning.plan import Plan
+from experiments.reporting import paper
+from experiments.runs.folder import Run
+from experiments.runs.jobs import ERROR_LOG, Job
+from experiments.runs.record import Record
+from experiments.terminal import complain, say, say_table, spans, warn
+
+SAMPLES = 5
+
+
+def conclude(plan: Plan, failures: Mapping[Path, str]) -> int:
+    """Returns the exit status: 1 unless every run has all its results."""
+    records: dict[Run, Record] = {}
+    problems: list[str] = []
+    for job in plan.jobs:
+        causes: dict[str, list[int]] = {}
+        for seed, run in zip(job.seeds, job.runs, strict=True):
+            try:
+                records[run] = job.record(seed)
+                why = _shortfall(job, run, records[run], failures.get(run.path))
+            except UserError as error:
+                why = str(error)
+            if why:
+                causes.setdefault(why, []).append(seed)
+        problems += [f"{job.only(seeds).title}: {why}" for why, seeds in causes.items()]
+
+    out = plan.options.out
+    is_lone = len(plan.jobs) == 1 and len(plan.jobs[0].seeds) == 1
+    if not is_lone:
+        _show_sweep(plan, records)
+    elif not problems:
+        _show_run(plan.jobs[0], records[plan.jobs[0].runs[0]])
+    reportable = [run for run, record in records.items() if record.results or record.status == "diverged"]
+    if reportable and (plan.experiment or plan.options.launcher):
+        from experiments.reporting.report import write_report
+        from experiments.reporting.results import results_of
+
+        results = results_of([run for run in records if run.path.exists()])
+        for warning in results.attrs["warnings"]:
+            warn(warning)
+        say(f"\nReport: {write_report(results, out / 'reports' / (plan.experiment or 'sweep'))}")
+    elif reportable and not is_lone:
+        say(f"\nFor tables and figures: decoylab report {shlex.quote(str(out))} --out report")
+    for problem in problems:
+        complain(problem)
+    return 1 if problems else 0
+
+
+def _shortfall(job: Job, run: Run, record: Record, failure: str | None) -> str | None:
+    missing = [epochs for epochs in job.epochs if not record.result(epochs)]
+    if not missing:
+        return None
+    if record.status == "diverged":
+        return f"diverged: {record.error}. Try a lower lr, or protocol.clip=1."
+    why = failure or record.error or f"no result at {spans(missing)} epochs. Give the command again."
+    log = run.path / ERROR_LOG
+    return f"{why} (log: {log})" if log.exists() and "(log: " not in why else why
+
+
+def _paper_value(job: Job, epochs: int) -> tuple[float, float] | None:
+    s = job.cell.settings
+    return paper.accuracies(s.task.name, s.protocol.name, s.model.name, s.size, s.n, epochs, job.cell.variant)
+
+
+def _show_run(job: Job, record: Record) -> None:
+    for result in filter(None, map(record.result, job.epochs)):
+        say(f"\nAfter {result.epochs} epochs ({result.train_seconds:.0f} s on {result.device}, {result.precision}):")
+        published = _paper_value(job, result.epochs)
+        for i, split in enumerate(("train", "test")):
+            if (accuracy := result.scores.get(f"{split}_accuracy")) is not None:
+                say(f"  {split + ' accuracy':<15}{accuracy:8.2%}" + (f"   paper {published[i]:.2%}" if published else ""))
+    with contextlib.suppress(UserError):  # keep=results leaves no model to ask
+        run = load_run(job.runs[0].path, job.cell.plugins)
+        say(f"\nTest problems, after {run.settings.epochs} epochs:")
+        for words in run.task.samples(SAMPLES, record.seed):
+            say(f"  {run.task.ask(run.model, words)}")
+    say(f"\nRun folder: {job.runs[0].path}")
+
+
+def _show_sweep(plan: Plan, records: Mapping[Run, Record]) -> None:
+    rows = []
+    for job in plan.jobs:
+        for epochs in job.epochs:
+            results = [result for run in job.runs if run in records and (result := records[run].result(epochs))]
+            if results and "test_accuracy" in results[0].scores:
+                medians = [median(r.scores[f"{split}_accuracy"] for r in results) for split in ("train", "test")]
+                published = _paper_value(job, epochs)
+                shown = [f"{value:.1%}" for value in medians] + [f"{published[1]:.1%}" if published else ""]
+                rows.append((job.cell.title, f"{job.cell.params:,}", epochs, len(results), *shown))
+    if rows:
+        say("\nAccuracy, as medians over seeds:")
+        say_table(("cell", "parameters", "epochs", "seeds", "train", "test", "paper's test"), rows)

@@ -1,0 +1,24 @@
+"""Show a trained model's answer to one problem."""
+
+from collections.abc import Sequence
+
+from experiments.commands.arguments import Parser, path
+from experiments.errors import UserError
+from experiments.terminal import say
+
+
+def main(words: Sequence[str]) -> int:
+    parser = Parser("predict", __doc__, "runs 63 7 21")
+    parser.add_argument("run", type=path, help="a run's folder, or a folder that holds just one run")
+    parser.add_argument("numbers", nargs="+", help="the first operand, the decoys and the second operand")
+    parser.add_argument("--plugins", type=path, help="the run's plug-in folder, if it has moved")
+    args = parser.parse_args(words)
+
+    from experiments.loading import load_run
+
+    run = load_run(args.run, args.plugins)
+    try:
+        say(str(run.task.ask(run.model, " ".join(args.numbers).replace(",", " ").split())))
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    return 0

@@ -1,0 +1,59 @@
+"""`decoylab train`, which is also `python train.py`."""
+
+from collections.abc import Sequence
+
+import yaml
+
+from experiments import signals
+from experiments.commands import train_help
+from experiments.errors import UserError, nearest
+from experiments.launching import allocation
+from experiments.terminal import say
+
+FLAGS = ("-m", "--multirun", "--resolve", "-c", "--cfg", "-h", "--help")
+
+
+def main(words: Sequence[str]) -> int:
+    if "-h" in words or "--help" in words:
+        train_help.show(words)
+        return 0
+    overrides, show_config = _split_flags(words)
+    with signals.restored():
+        signals.listen(signals.WARNINGS)
+        from experiments.commands import sweep  # imports torch
+        from experiments.planning.plan import make_plan
+
+        try:
+            plan = make_plan(overrides)
+        except UserError:
+            if allocation.is_follower():  # rank 0 says the same
+                return 0
+            raise
+        if not show_config:
+            return sweep.carry_out(plan)
+        options = plan.options.model_dump(mode="json")
+        for i, job in enumerate(plan.jobs):
+            settings = job.cell.settings.model_dump()
+            extent = {"epochs": job.epochs[-1], "seed": job.seeds[0], "seeds": len(job.seeds)}
+            tags = settings.pop("tags")
+            say(yaml.safe_dump(settings | extent | tags | options, sort_keys=False, explicit_start=i > 0).rstrip())
+        return 0
+
+
+def _split_flags(words: Sequence[str]) -> tuple[list[str], bool]:
+    """The overrides, and whether --cfg was given. -m is accepted, but a sweep does not need it."""
+    overrides, show_config = [], False
+    rest = iter(words)
+    for word in rest:
+        flag, _, value = word.partition("=")
+        if flag in ("-c", "--cfg"):
+            if (value or next(rest, None)) != "job":
+                raise UserError("--cfg takes one value: --cfg job")
+            show_config = True
+        elif not word.startswith("-"):
+            overrides.append(word)
+        elif word not in FLAGS:
+            hint = f"Settings take no dashes: {flag.lstrip('-').replace('-', '_')}={value or 'VALUE'}"
+            close = nearest(word, FLAGS)
+            raise UserError(f"{word} is not a flag. {close if close.startswith('Did') else hint}")
+    return overrides, show_config

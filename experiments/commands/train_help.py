@@ -1,0 +1,52 @@
+"""`train --help`, from the YAML files and the settings' own descriptions. It must not import torch."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from experiments import catalog
+from experiments.options import Options, Slurm
+from experiments.settings import Extent, Protocol, Settings, Shape, spelt
+from experiments.terminal import say
+
+USAGE = """usage: python train.py [name=value ...] [--cfg job]      (installed: decoylab train ...)
+
+examples:
+  python train.py model=gpt n=7
+  python train.py -m model=gpt,rnn,lstm,gru 'n=range(2,11)' epochs=20,50
+  python train.py experiment=paper model=gru seeds=5 dry_run=true
+
+A list or a range sweeps a setting. +name=value labels the runs. --cfg job prints the resolved settings."""
+
+
+def _describe(title: str, schemas: Sequence[type[BaseModel]], defaults: Mapping[str, Any], prefix: str = "") -> None:
+    say(f"\n{title}:")
+    for schema in schemas:
+        for name, field in schema.model_fields.items():
+            if field.description:
+                say(f"  {f'{prefix}{name}={spelt(defaults[name])}':<31} {field.description}")
+
+
+def show(words: Sequence[str]) -> None:
+    folders = [word.partition("=")[2] for word in words if word.startswith("plugins=")]
+    plugins = Path(folders[-1]).expanduser() if folders else None
+    say(USAGE)
+    say("\nchoices:")
+    for group in catalog.GROUPS:
+        say(f"  {group}={'|'.join(catalog.choices(group, plugins))}")
+    say("\nexperiments:")
+    for name, path in catalog.choices("experiment", plugins).items():
+        say(f"  {name:<12}{catalog.read(path).get('description', '')}")
+
+    defaults = catalog.read(catalog.ROOT / "config.yaml") | catalog.read(catalog.locate("protocol", "paper"))
+    _describe("settings", [Shape, Extent, Settings], defaults)
+    _describe("where and how", [Options], defaults)
+    _describe("the protocol", [Protocol], defaults["protocol"], "protocol.")
+    _describe("with launcher=slurm", [Slurm], catalog.read(catalog.locate("launcher", "slurm")), "launcher.")
+    say("\neach model's and task's own:")
+    for group in ("model", "task"):
+        for name, path in catalog.choices(group, plugins).items():
+            own = [f"{group}.{key}" for key in catalog.read(path) if key not in ("_target_", "meta", "defaults")]
+            say(f"  {name:<12}{' '.join(own)}")

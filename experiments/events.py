@@ -1,0 +1,30 @@
+"""What training tells whoever is watching, in this process or through a pipe."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Tick:
+    title: str
+    epoch: float  # done so far
+    epochs: int
+    loss: float
+    accuracy: float | None  # on the test set, after the last whole epoch
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+@dataclass(frozen=True)
+class Ended:
+    title: str
+    runs: list[Path]
+    error: str | None = None
+
+
+Event = Tick | Note | Ended
+Emit = Callable[[Event], None]

@@ -1,0 +1,33 @@
+"""Changing files so that a kill or a full disk leaves the old version whole."""
+
+import itertools
+import os
+import uuid
+from pathlib import Path
+
+
+def replace(path: Path, content: bytes | memoryview | str) -> None:
+    # A sibling, since a rename is atomic only within one file system.
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        with draft.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def remove_drafts(folder: Path, name: str = "*") -> None:
+    """Clears what a killed `replace` left. The caller must be these files' only writer."""
+    for draft in folder.glob(f".{name}.*.tmp"):
+        draft.unlink(missing_ok=True)
+
+
+def set_aside(path: Path, why: str) -> Path:
+    """Renames `path` to the first free NAME.WHY-1, NAME.WHY-2, ..."""
+    candidates = (path.with_name(f"{path.name}.{why}-{number}") for number in itertools.count(1))
+    return path.rename(next(candidate for candidate in candidates if not candidate.exists()))

@@ -1,0 +1,144 @@
+"""The plan as a SLURM job array, through submitit."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from submitit.core.utils import FailedJobError, FailedSubmissionError
+from submitit.slurm.slurm import SlurmExecutor, _make_sbatch_string
+
+from experiments import catalog, files, provenance
+from experiments.errors import UserError
+from experiments.launching.array_task import ArrayTask
+from experiments.launching.queue import HOME, MANIFEST, Submission
+from experiments.options import Options, Slurm
+from experiments.runs.jobs import Job
+
+PACKAGES = ("conf", "data", "experiments", "mingpt", "rnn")
+MAX_ARRAY = 1000  # SLURM's default limit
+WARNING_SECONDS = 90  # before the time limit; SLURM may send it up to a minute earlier
+DERIVED = {"array", "error", "job-name", "nodes", "ntasks", "ntasks-per-node", "output"}
+
+
+def deal(jobs: list[Job], options: Options, slurm: Slurm) -> list[list[Job]]:
+    """Shares the jobs among the array's tasks, by cost."""
+    if options.ranks > 1:  # a failing rank ends its whole task, which must not cost other runs their turn
+        return [[job] for job in jobs]
+    hands: list[list[Job]] = [[] for _ in range(min(slurm.array_size, len(jobs)))]
+    loads = [0] * len(hands)
+    for job in sorted(jobs, key=lambda job: -job.cost):
+        lightest = loads.index(min(loads))
+        hands[lightest].append(job)
+        loads[lightest] += job.cost
+    return hands
+
+
+def parameters(options: Options, slurm: Slurm, folder: Path) -> dict[str, Any]:
+    extra = {name.replace("_", "-"): value for name, value in slurm.options.items()}
+    for name in extra.keys() & DERIVED:
+        raise UserError(f"launcher.options.{name} cannot be set: it follows from the plan, devices and nodes.")
+    if set("%:\\\n") & set(str(options.out)):
+        raise UserError(f"out={options.out}: a job cannot use a path with %, :, \\ or a line break. Name another.")
+    gpus = ":".join(filter(None, ["gpu", slurm.gpu_type, str(options.per_node)]))
+    own = {
+        "partition": slurm.partition,
+        "account": slurm.account,
+        "qos": slurm.qos,
+        "mem": None if {"mem-per-cpu", "mem-per-gpu"} & extra.keys() else slurm.memory,
+        "gres": None if options.accelerator == "cpu" or any(name.startswith("gpus") for name in extra) else gpus,
+        "requeue": "no-requeue" not in extra,
+    }
+    flags = {name: {"true": True, "false": False}.get(str(value).lower(), value) for name, value in (own | extra).items()}
+    return {
+        "job_name": f"decoylab-{folder.name[-6:]}",
+        "time": slurm.time,
+        "nodes": options.node_count,
+        "ntasks_per_node": options.per_node,
+        "cpus_per_task": slurm.cpus,
+        "signal_delay_s": WARNING_SECONDS,
+        "array_parallelism": slurm.max_parallel or MAX_ARRAY,
+        "stderr_to_stdout": True,
+        "wckey": None,
+        "additional_parameters": {name: value for name, value in flags.items() if value},
+        "srun_args": [f"--cpus-per-task={slurm.cpus}"],  # some versions of srun do not inherit it
+        "setup": [
+            *slurm.setup,
+            f"export PYTHONPATH={shlex.quote(str(folder / 'code'))}${{PYTHONPATH:+:$PYTHONPATH}}",
+            f"export PYTHONSAFEPATH=1 SLURM_KILL_BAD_EXIT=1 {provenance.COMMIT_VARIABLE}={provenance.commit()}",
+            *([f"export {catalog.COPY_VARIABLE}={shlex.quote(str(folder / 'plugins'))}"] if options.plugins else []),
+        ],
+    }
+
+
+def _new_folder(out: Path) -> Path:
+    return out / HOME / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
+
+
+def script(hands: list[list[Job]], options: Options, slurm: Slurm) -> str:
+    """What would be submitted. It needs no SLURM."""
+    folder = _new_folder(options.out)
+    command = f"python -u -m submitit.core._submit {shlex.quote(str(folder))}"
+    count = min(len(hands), MAX_ARRAY)
+    return _make_sbatch_string(
+        command, folder, map_count=count if count > 1 else None, **parameters(options, slurm, folder)
+    )
+
+
+def require_slurm() -> None:
+    for program in ("sbatch", "srun", "squeue"):
+        if not shutil.which(program):
+            raise UserError(
+                f"launcher=slurm needs {program}, which is not on the PATH. "
+                "Run this on a cluster's login node, or leave launcher out."
+            )
+
+
+def submit(hands: list[list[Job]], options: Options, slurm: Slurm) -> list[str]:
+    """Returns the ids of the arrays."""
+    return [_submit_array(hands[i : i + MAX_ARRAY], options, slurm) for i in range(0, len(hands), MAX_ARRAY)]
+
+
+def _submit_array(hands: list[list[Job]], options: Options, slurm: Slurm) -> str:
+    folder = _new_folder(options.out)
+    settings = parameters(options, slurm, folder)
+    try:
+        _copy_code(folder, options)
+        executor = SlurmExecutor(folder, max_num_timeout=slurm.max_requeues)
+        executor.update_parameters(**settings)
+        tasks = [ArrayTask(hand, options) for hand in hands]
+        ids = [job.job_id for job in executor.submit_array(tasks)]
+    except (FailedJobError, FailedSubmissionError) as error:
+        shutil.rmtree(folder)
+        reason = "; ".join(line.removeprefix("sbatch: ").removeprefix("error: ") for line in str(error).splitlines()[:2])
+        raise UserError(f"SLURM refused the job: {reason}") from None
+    held = {
+        job_id: {run.path.relative_to(options.out).as_posix(): job.epochs for job in hand for run in job.runs}
+        for job_id, hand in zip(ids, hands, strict=True)
+    }
+    array = ids[0].partition("_")[0]
+    try:
+        files.replace(folder / MANIFEST, Submission(name=settings["job_name"], jobs=held).model_dump_json(indent=1))
+    except OSError:
+        subprocess.run(["scancel", array])  # unrecorded, it would be submitted twice
+        raise
+    return array
+
+
+def _copy_code(folder: Path, options: Options) -> None:
+    """Jobs run from a copy, so that later edits do not reach them."""
+    for package in PACKAGES:
+        shutil.copytree(provenance.ROOT / package, folder / "code" / package, ignore=shutil.ignore_patterns("__pycache__"))
+    if not options.plugins:
+        return
+    for parent, children, names in os.walk(options.plugins):
+        here = Path(parent)
+        children[:] = [name for name in children if name[0] != "." and not (here / name / "pyvenv.cfg").exists()]
+        for source in (here / name for name in names if name.endswith((".py", ".yaml"))):
+            copy = folder / "plugins" / source.relative_to(options.plugins)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, copy)

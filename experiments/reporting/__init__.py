@@ -1,0 +1,1 @@
+"""Results as a table, and the tables, figures and pages made from it."""

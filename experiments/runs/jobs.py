@@ -1,0 +1,88 @@
+"""Work to do: some seeds of one cell, up to some epoch counts."""
+
+import contextlib
+from collections.abc import Hashable, Iterable
+from pathlib import Path
+
+from experiments import files
+from experiments.errors import UserError
+from experiments.runs.folder import Run, claim
+from experiments.runs.record import Record
+from experiments.settings import Cell, Checked
+from experiments.terminal import spans
+
+ERROR_LOG = "error.log"
+
+
+class Job(Checked):
+    cell: Cell
+    folder: Path  # the cell's
+    seeds: list[int]
+    epochs: list[int]  # ascending
+
+    @property
+    def runs(self) -> list[Run]:
+        return [Run.of(self.folder, seed) for seed in self.seeds]
+
+    @property
+    def title(self) -> str:
+        return f"{self.cell.title} seed{'s' if len(self.seeds) > 1 else ''} {spans(self.seeds)}"
+
+    @property
+    def cost(self) -> int:
+        """Roughly in proportion to the arithmetic."""
+        return self.cell.params * (self.cell.settings.n + 1) * self.epochs[-1] * len(self.seeds)
+
+    def only(self, seeds: Iterable[int]) -> "Job":
+        return self.model_copy(update={"seeds": list(seeds)})
+
+    def record(self, seed: int) -> Record:
+        """What is on disk, or the record of a run that has not begun."""
+        run = Run.of(self.folder, seed)
+        record = run.read() or Record(cell=self.cell, seed=seed)
+        if (record.cell.key, record.seed) != (self.cell.key, seed):
+            raise UserError(f"{run.path} holds another run. Move it, or set it aside with redo=true.")
+        return record
+
+
+def remaining(job: Job, width: int) -> list[Job]:
+    """What is left of `job`, in groups of at most `width` seeds that can train together.
+
+    An unfinished pack stays whole, whatever the width and whichever of its seeds were asked for.
+    """
+    packs: dict[Path, list[int]] = {}
+    alike: dict[Hashable, list[int]] = {}
+    for seed, run in zip(job.seeds, job.runs, strict=True):
+        try:
+            record = job.record(seed)
+        except UserError:
+            alike[run] = [seed]  # to fail alone, with its cause
+            continue
+        if not (missing := record.missing(job.epochs)):
+            continue
+        if (pack := run.pack_checkpoint(record)) and record.pack:
+            if pack not in packs:
+                packs[pack] = [mate for mate in record.pack.seeds if _is_in(job, mate, pack)]
+        else:
+            start = (record.step, record.epoch) if run.checkpoint.exists() else None
+            alike.setdefault((start, missing[-1] > record.epoch), []).append(seed)
+    groups = [seeds[i : i + width] for seeds in alike.values() for i in range(0, len(seeds), width)]
+    return [job.only(seeds) for seeds in (*packs.values(), *groups)]
+
+
+def _is_in(job: Job, seed: int, pack: Path) -> bool:
+    try:
+        return Run.of(job.folder, seed).pack_checkpoint(job.record(seed)) == pack
+    except UserError:
+        return False
+
+
+def mark_failed(job: Job, why: str, details: str) -> None:
+    """Keeps the cause for `decoylab status`, where the disk allows."""
+    for seed, run in zip(job.seeds, job.runs, strict=True):
+        with contextlib.suppress(UserError, OSError), claim([run]):
+            record = job.record(seed)
+            if record.missing(job.epochs) and record.status != "diverged":
+                record.status, record.error = "failed", why
+                run.write(record)
+                files.replace(run.path / ERROR_LOG, details or why)

@@ -1,0 +1,1 @@
+"""Training under Lightning: packs, graph replay, DDP, evaluation and saving."""

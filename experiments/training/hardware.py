@@ -1,0 +1,66 @@
+"""What `accelerator` and `precision` come to on this machine."""
+
+from dataclasses import dataclass
+
+import psutil
+import torch
+
+from experiments import provenance
+from experiments.errors import UserError
+from experiments.options import Options
+from experiments.terminal import counted
+
+DTYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+
+
+def gpu_count(options: Options) -> int:
+    """The visible GPUs, or 0 to train on the CPU. It does not start CUDA."""
+    count = 0 if options.accelerator == "cpu" else torch.cuda.device_count()
+    if not count and options.accelerator in ("gpu", "cuda"):
+        raise UserError(f"accelerator={options.accelerator}: torch sees no CUDA GPU here. Use accelerator=cpu.")
+    if 0 < count < options.per_node:
+        raise UserError(f"devices={options.devices}: torch sees only {counted(count, 'GPU')} here. Ask for fewer.")
+    return count
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+
+    @classmethod
+    def choose(cls, gpu: bool, precision: str) -> "Hardware":
+        if not gpu:
+            return cls(torch.device("cpu"), "32-true" if precision == "auto" else precision)
+        if precision == "auto":
+            precision = "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+        return cls(torch.device("cuda", torch.cuda.current_device()), precision)
+
+    @property
+    def gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def name(self) -> str:
+        return f"cuda ({torch.cuda.get_device_name(self.device)})" if self.gpu else f"cpu ({provenance.processor()})"
+
+    @property
+    def memory(self) -> int:
+        """Bytes that a job may count on."""
+        if not self.gpu:
+            return psutil.virtual_memory().total
+        return torch.cuda.mem_get_info(self.device)[0] + torch.cuda.memory_reserved(self.device)
+
+    def autocast(self) -> torch.autocast:
+        # With its cache, autocast would keep using the weights of before an update.
+        dtype = DTYPES.get(self.precision)
+        return torch.autocast(self.device.type, dtype, enabled=dtype is not None, cache_enabled=False)
+
+    def seed_dropout(self, seed: int) -> None:
+        """A replayed graph reads the seed afresh too."""
+        generator = torch.cuda.default_generators[self.device.index] if self.gpu else torch.default_generator
+        generator.manual_seed(seed)
+
+    def synchronize(self) -> None:
+        if self.gpu:
+            torch.cuda.synchronize(self.device)

@@ -1,0 +1,88 @@
+"""Several seeds of one model, stacked so that each kernel serves them all. K is the number of members."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.overrides import TorchFunctionMode
+
+Scores = dict[str, tuple[Tensor, Tensor]]
+SMALL_TABLE = 256  # rows
+
+
+class OneHotLookup(TorchFunctionMode):
+    """Small embeddings as one-hot products: on a GPU, a look-up's gradient is summed in no fixed order."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is F.embedding and len(args[1]) <= SMALL_TABLE:
+            tokens, table = args[:2]
+            if kwargs.get("padding_idx") is None and kwargs.get("max_norm") is None:
+                one_hot = tokens[..., None] == torch.arange(len(table), device=table.device)
+                with torch.autocast(table.device.type, enabled=False):  # a look-up keeps the table's precision
+                    return one_hot.to(table.dtype) @ table
+        return func(*args, **kwargs)
+
+
+class Pack(nn.Module):
+    """Takes `objective` over, and gives each tensor of its state a leading axis of members.
+
+    A pack of one stays the plain module, so any model can train alone.
+    """
+
+    def __init__(self, objective: nn.Module, weights: Sequence[Mapping[str, Tensor]]) -> None:
+        super().__init__()
+        self.objective, self.size = objective, len(weights)
+        for name, tensor in objective.state_dict(keep_vars=True).items():
+            tensor.data = self.join([member[name] for member in weights])
+        self.linear = {
+            f"{path}.{name}"
+            for path, layer in objective.named_modules()
+            if isinstance(layer, nn.Linear)
+            for name, _ in layer.named_parameters()
+        }
+
+    def join(self, tensors: Sequence[Tensor]) -> Tensor:
+        return torch.stack(list(tensors)) if self.size > 1 else tensors[0].clone()
+
+    def split(self, stacked: Mapping[str, Tensor]) -> list[dict[str, Tensor]]:
+        """Each member's own copy, on the CPU. Scalars, such as AdamW's step, are shared."""
+        local = {name: tensor.detach().cpu() for name, tensor in stacked.items()}
+        return [
+            {name: (tensor[i] if self.size > 1 and tensor.ndim else tensor).clone() for name, tensor in local.items()}
+            for i in range(self.size)
+        ]
+
+    def weights(self) -> list[dict[str, Tensor]]:
+        return self.split(self.objective.state_dict())
+
+    def forward(self, tokens: Tensor, targets: Tensor) -> Scores:
+        """(K, B, T) and (K, B, tail) -> each score's sums and counts, (K,)."""
+        device = tokens.device.type
+        state = self.objective.state_dict(keep_vars=True)
+        if torch.is_autocast_enabled(device):
+            # Once a step, not at every use. Under vmap, autocast would also add the bias in fp32.
+            low = torch.get_autocast_dtype(device)
+            state = {name: tensor.to(low) if name in self.linear else tensor for name, tensor in state.items()}
+
+        def member(own: dict[str, Tensor], *batch: Tensor) -> Scores:
+            return torch.func.functional_call(self.objective, own, batch, tie_weights=False)
+
+        with OneHotLookup() if device == "cuda" or self.size > 1 else contextlib.nullcontext():
+            if self.size == 1:
+                scores = member(state, tokens[0], targets[0])
+                return {name: (total[None], count[None]) for name, (total, count) in scores.items()}
+            with sdpa_kernel(SDPBackend.MATH):  # fused attention's backward pass fails under vmap
+                return torch.vmap(member, randomness="different")(state, tokens, targets)
+
+    def clip(self, limit: float) -> None:
+        """Scales each member's gradient down to its own norm's limit."""
+        gradients = [parameter.grad for parameter in self.parameters() if parameter.grad is not None]
+        norms = torch.stack([gradient.reshape(self.size, -1).norm(dim=1) for gradient in gradients]).norm(dim=0)
+        shrink = (limit / (norms + 1e-6)).clamp(max=1)
+        for gradient in gradients:
+            gradient.mul_(shrink.view(-1, *[1] * (gradient.ndim - 1)) if self.size > 1 else shrink[0])
