@@ -10,7 +10,9 @@ from experiments.errors import UserError
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str | None, example: str) -> None:
-        super().__init__(f"decoylab {command}", description=description, epilog=f"example: decoylab {command} {example}")
+        super().__init__(
+            f"decoylab {command}", description=description, epilog=f"example: decoylab {command} {example}"
+        )
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See {self.prog} --help.")

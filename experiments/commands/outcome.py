@@ -78,7 +78,10 @@ def _show_run(job: Job, record: Record) -> None:
         published = _paper_value(job, result.epochs)
         for i, split in enumerate(("train", "test")):
             if (accuracy := result.scores.get(f"{split}_accuracy")) is not None:
-                say(f"  {split + ' accuracy':<15}{accuracy:8.2%}" + (f"   paper {published[i]:.2%}" if published else ""))
+                say(
+                    f"  {split + ' accuracy':<15}{accuracy:8.2%}"
+                    + (f"   paper {published[i]:.2%}" if published else "")
+                )
     with contextlib.suppress(UserError):  # keep=results leaves no model to ask
         run = load_run(job.runs[0].path, job.cell.plugins)
         say(f"\nTest problems, after {run.settings.epochs} epochs:")

@@ -123,7 +123,13 @@ def _show_plan(plan: Plan) -> None:
     for job in plan.jobs:
         left = job.seeds if options.redo else {*job.seeds} & {s for part in remaining(job, 1) for s in part.seeds}
         settings = job.cell.settings
-        shown = (f"{job.cell.params:,}", settings.batch_size, spans(job.epochs), spans(job.seeds), spans(left) or "none")
+        shown = (
+            f"{job.cell.params:,}",
+            settings.batch_size,
+            spans(job.epochs),
+            spans(job.seeds),
+            spans(left) or "none",
+        )
         rows.append((job.cell.title, *shown, job.folder.name))
     say_table(("cell", "parameters", "batch", "epochs", "seeds", "to train", "folder"), rows)
     cells = len({(job.cell.key, epochs) for job in plan.jobs for epochs in job.epochs})

@@ -65,7 +65,9 @@ class Display:
             state += f"  test {tick.accuracy:.1%}"
         if self.live:
             if tick.title not in self.bars:
-                self.bars[tick.title] = self.progress.add_task(harmless(tick.title), completed=int(tick.epoch), state="")
+                self.bars[tick.title] = self.progress.add_task(
+                    harmless(tick.title), completed=int(tick.epoch), state=""
+                )
             self.progress.update(self.bars[tick.title], completed=tick.epoch, total=tick.epochs, state=state)
             return
         now = time.monotonic()

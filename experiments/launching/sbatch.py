@@ -53,7 +53,9 @@ def parameters(options: Options, slurm: Slurm, folder: Path) -> dict[str, Any]:
         "gres": None if options.accelerator == "cpu" or any(name.startswith("gpus") for name in extra) else gpus,
         "requeue": "no-requeue" not in extra,
     }
-    flags = {name: {"true": True, "false": False}.get(str(value).lower(), value) for name, value in (own | extra).items()}
+    flags = {
+        name: {"true": True, "false": False}.get(str(value).lower(), value) for name, value in (own | extra).items()
+    }
     return {
         "job_name": f"decoylab-{folder.name[-6:]}",
         "time": slurm.time,
@@ -114,7 +116,9 @@ def _submit_array(hands: list[list[Job]], options: Options, slurm: Slurm) -> str
         ids = [job.job_id for job in executor.submit_array(tasks)]
     except (FailedJobError, FailedSubmissionError) as error:
         shutil.rmtree(folder)
-        reason = "; ".join(line.removeprefix("sbatch: ").removeprefix("error: ") for line in str(error).splitlines()[:2])
+        reason = "; ".join(
+            line.removeprefix("sbatch: ").removeprefix("error: ") for line in str(error).splitlines()[:2]
+        )
         raise UserError(f"SLURM refused the job: {reason}") from None
     held = {
         job_id: {run.path.relative_to(options.out).as_posix(): job.epochs for job in hand for run in job.runs}
@@ -132,7 +136,9 @@ def _submit_array(hands: list[list[Job]], options: Options, slurm: Slurm) -> str
 def _copy_code(folder: Path, options: Options) -> None:
     """Jobs run from a copy, so that later edits do not reach them."""
     for package in PACKAGES:
-        shutil.copytree(provenance.ROOT / package, folder / "code" / package, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            provenance.ROOT / package, folder / "code" / package, ignore=shutil.ignore_patterns("__pycache__")
+        )
     if not options.plugins:
         return
     for parent, children, names in os.walk(options.plugins):

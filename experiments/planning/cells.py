@@ -117,7 +117,9 @@ class Resolver:
 
     def _variant(self, settings: Settings, values: Mapping[str, Any]) -> str:
         flat = settings.flat()
-        typed = [name for name in sorted(flat) if name not in AXES and {name, name.partition(".")[0]} - {*AXES} & {*values}]
+        typed = [
+            name for name in sorted(flat) if name not in AXES and {name, name.partition(".")[0]} - {*AXES} & {*values}
+        ]
         if not typed:
             return ""
         axes = {axis: flat[axis] for axis in AXES if flat[axis] != "custom"}

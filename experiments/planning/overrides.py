@@ -16,7 +16,11 @@ from experiments.errors import UserError
 from experiments.settings import size_name
 
 MAX_COMBINATIONS = 10_000
-PATHS = ("out", "plugins", "launcher.site")  # taken as typed: the grammar rejects brackets and accents, and splits commas
+PATHS = (
+    "out",
+    "plugins",
+    "launcher.site",
+)  # taken as typed: the grammar rejects brackets and accents, and splits commas
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,9 @@ def _turn(count: Callable[[int], int], values: range, budget: int) -> int:
     friendly = above // FRIENDLY * FRIENDLY
 
     def closest(*candidates: int) -> int:
-        return min((min(max(value, values[0]), values[-1]) for value in candidates), key=lambda v: abs(count(v) - budget))
+        return min(
+            (min(max(value, values[0]), values[-1]) for value in candidates), key=lambda v: abs(count(v) - budget)
+        )
 
     preferred = closest(friendly, friendly + FRIENDLY)
     return preferred if above > FRIENDLY and fits(count(preferred), budget) else closest(above - 1, above)
