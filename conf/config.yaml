@@ -21,6 +21,7 @@ workers: auto
 threads: auto
 pack: auto
 keep: all
+save_seconds: 20
 plugins: null
 redo: false
 dry_run: false

@@ -64,6 +64,7 @@ class Options(Checked):
         description="seeds trained as one model; auto is 1 on a CPU, and what fits on a GPU"
     )
     keep: Literal["all", "results"] = Field(description="all, or results: no checkpoint or events once a run ends")
+    save_seconds: float = Field(ge=0, le=86_400, description="between checkpoints")
     plugins: Path | None = Field(description="a folder with your own models, tasks and experiments")
     redo: bool = Field(description="set existing runs aside and train them again")
     dry_run: bool = Field(description="print the plan and stop")

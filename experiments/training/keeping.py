@@ -13,6 +13,7 @@ from typing import Any
 from experiments import files, provenance
 from experiments.building import objective_of, task_of
 from experiments.events import Emit, Note, Tick
+from experiments.options import Options
 from experiments.runs import logs
 from experiments.runs.checkpoint import Checkpoint, Damaged, Member
 from experiments.runs.jobs import ERROR_LOG, Job
@@ -28,8 +29,8 @@ class Regroup(Exception):
 class Keeper(Observer):
     """A resumed pack may hold members that have left it. They ride along, for the shared dropout, unwritten."""
 
-    def __init__(self, job: Job, keep: str, emit: Emit) -> None:
-        self.job, self.keep, self.emit = job, keep, emit
+    def __init__(self, job: Job, options: Options, emit: Emit) -> None:
+        self.job, self.options, self.emit = job, options, emit
         self.runs = dict(zip(job.seeds, job.runs, strict=True))
         self.records = {seed: job.record(seed) for seed in job.seeds}
         first = job.seeds[0]
@@ -86,11 +87,12 @@ class Keeper(Observer):
                 record.status, record.error = "unfinished", None
             run.write(record)
             (run.path / ERROR_LOG).unlink(missing_ok=True)
-            if self.keep == "all":
+            if self.options.keep == "all":
                 settings = self.job.cell.settings.flat() | {"seed": member.seed, "params": self.job.cell.params}
                 self.events[member.seed] = logs.EventFile(run.path, settings, member.metrics)
         asked = {e for record in self.records.values() for e in record.asked}
-        return Order(self.job.cell, state, sorted(asked | {e for e in self.job.cell.record if e < target}))
+        in_passing = {e for e in self.job.cell.record if e < target}
+        return Order(self.job.cell, state, sorted(asked | in_passing), self.options.save_seconds)
 
     def note(self, text: str) -> None:
         self.emit(Note(text))
@@ -119,7 +121,7 @@ class Keeper(Observer):
         for member in self._own(state.members):
             run, record = self.runs[member.seed], self.records[member.seed]
             arrived = len(member.metrics) == self.job.epochs[-1]
-            slim = self.keep == "results" and (arrived or member.diverged is not None)
+            slim = self.options.keep == "results" and (arrived or member.diverged is not None)
             if member.diverged is None and not slim:
                 state.of(member).save(run.checkpoint)
             record.pack = None
@@ -140,7 +142,7 @@ class Keeper(Observer):
         run, record = self.runs[member.seed], self.records[member.seed]
         run.path.mkdir(exist_ok=True)
         logs.write_metrics(run.path, member)
-        if self.keep == "all":
+        if self.options.keep == "all":
             self.rates.extend(map(self.schedule.rate, range(len(self.rates), state.step)))
             logs.write_steps(run.path, member, self.rates)
         record.step, record.epoch = len(member.losses), len(member.metrics)

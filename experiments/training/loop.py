@@ -20,7 +20,6 @@ from experiments.training.ranks import Ranks
 from experiments.training.stepping import Stepper
 
 BURST_SECONDS = 0.5  # between looks at the signals
-SAVE_SECONDS = 20.0
 GPU_EVALUATION = 8  # times the batch size: evaluation is not replayed, so it should take few steps
 
 
@@ -31,6 +30,7 @@ class Order:
     cell: Cell
     state: Checkpoint
     record: list[int]  # the epoch counts that get a result, ascending; training ends at the last
+    save_seconds: float
 
 
 class Observer:
@@ -49,7 +49,7 @@ class Loop(Stepper):
     def __init__(self, order: Order, hardware: Hardware, ranks: Ranks, observer: Observer) -> None:
         task = task_of(order.cell)
         super().__init__(order.cell, task, order.state, hardware, ranks)
-        self.record, self.observer = order.record, observer
+        self.record, self.save_seconds, self.observer = order.record, order.save_seconds, observer
         rows = self.settings.batch_size * (GPU_EVALUATION if hardware.gpu else 1)
         self.splits = {split: Batches(task, split, self.seeds, rows, device=hardware.device) for split in task.splits}
         self.burst = 1
@@ -84,7 +84,7 @@ class Loop(Stepper):
         if signal or not self.state.falls_short(self.record[-1]):
             self.snapshot()
             self.trainer.should_stop = True
-        elif unsaved > SAVE_SECONDS:
+        elif unsaved > self.save_seconds:
             self.saved_at = time.monotonic()
             self.observer.save(self.snapshot())
 

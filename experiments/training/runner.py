@@ -80,7 +80,7 @@ class Runner:
             return
         if [part.seeds for part in now] != [group.seeds]:  # another process got to some of them first
             raise Regroup
-        keeper = Keeper(group, self.options.keep, self.emit)
+        keeper = Keeper(group, self.options, self.emit)
         if keeper.has_ground_to_cover:
             state = keeper.restore()
             if len(state.members) > 1 and (self.ranks.world > 1 or hardware.precision == "16-mixed"):
@@ -116,7 +116,7 @@ class Runner:
 
     def _unpack(self, group: Job) -> None:
         with claim(group.runs):
-            keeper = Keeper(group, self.options.keep, self.emit)
+            keeper = Keeper(group, self.options, self.emit)
             if keeper.pack_file:
                 keeper.finish(keeper.restore())
 

@@ -1,0 +1,1 @@
+"""Our training beside the stated baseline, `plain.py`."""

@@ -1,0 +1,98 @@
+"""The two sides of the benchmark. Each runs in a process of its own, so that its peak memory is its own."""
+
+import os
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+
+from experiments.errors import UserError
+from experiments.events import Event, Note
+from experiments.terminal import say
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    size: str
+    n: int
+    epochs: int
+    gpu: bool
+
+
+@dataclass(frozen=True)
+class Timing:
+    training: float  # seconds for each run
+    whole: float  # with building, capture, evaluation and saving
+    peak: int  # bytes: on a GPU its own, otherwise the process's
+
+
+def prepare(gpu: bool) -> None:
+    """Before torch is imported."""
+    if not gpu:
+        os.environ.update(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
+
+def _peak(gpu: bool) -> int:
+    import psutil
+    import torch
+
+    if gpu:
+        return torch.cuda.max_memory_reserved()
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def baseline(case: Case, workers: int) -> Timing:
+    from experiments.benchmark import plain
+    from experiments.training.fitting import quiet
+
+    with quiet():
+        seconds = plain.seconds(case.model, case.size, case.n, case.epochs, workers)
+    return Timing(seconds, seconds, _peak(case.gpu))
+
+
+def _show_notes(event: Event) -> None:
+    if isinstance(event, Note):  # such as a failed capture, which would explain a poor timing
+        say(f"note: {event.text}")
+
+
+def ours(case: Case, seeds: int) -> Timing:
+    """The real command's route, at the baseline's batch size."""
+    from experiments.launching.local import run_locally
+    from experiments.planning.plan import make_plan
+    from experiments.training.ranks import Ranks
+
+    with tempfile.TemporaryDirectory() as out:
+        words = f"model={case.model} size={case.size} n={case.n} epochs={case.epochs} seeds={seeds} pack={seeds}"
+        plan = make_plan(
+            [*words.split(), "batch_size=128", f"accelerator={'gpu' if case.gpu else 'cpu'}", f"out={out}"]
+        )
+        (job,) = plan.jobs
+        began = time.perf_counter()
+        run_locally([job], plan.options, Ranks(), _show_notes)
+        whole = (time.perf_counter() - began) / seeds
+        record = job.record(0)
+        if not (result := record.result(case.epochs)):
+            raise UserError(f"{job.title} did not finish: {record.error}")
+    return Timing(result.train_seconds, whole, _peak(case.gpu))
+
+
+def arithmetic(case: Case) -> int:
+    """Floating-point operations in the matrix products of one training step."""
+    from torch.utils.flop_counter import FlopCounterMode
+
+    from data import Batches
+    from experiments.building import objective_of, task_of
+    from experiments.planning.plan import make_plan
+
+    out = tempfile.gettempdir()  # planning writes nothing
+    cell = make_plan([f"model={case.model}", f"size={case.size}", f"n={case.n}", f"out={out}"]).jobs[0].cell
+    task = task_of(cell)
+    tokens, targets = Batches(task, "train", [0], 128, training=True).take(0, 0, 1)
+    with FlopCounterMode(display=False) as counter:
+        objective_of(cell, task, seed=0)(tokens[0, 0], targets[0, 0])["loss"][0].backward()
+    return counter.get_total_flops()

@@ -1,0 +1,43 @@
+"""Time our training and stock Lightning's in turn, on the same cells at a batch of 128."""
+
+from collections.abc import Sequence
+
+import psutil
+
+from experiments import provenance
+from experiments.benchmark import contest
+from experiments.benchmark.contestants import Case
+from experiments.commands.arguments import Parser, between
+from experiments.errors import UserError
+from experiments.settings import SIZES
+from experiments.terminal import counted, say
+
+MODELS = ("gpt", "rnn", "lstm", "gru")  # those that the baseline has
+
+
+def main(words: Sequence[str]) -> int:
+    parser = Parser("bench", __doc__, "--device cpu --models gpt gru --sizes half")
+    parser.add_argument(
+        "--device", choices=("auto", "cpu", "gpu", "cuda"), default="auto", help="a CPU gets one thread"
+    )
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--n", type=between(2, 100), default=7, help="numbers in a problem (default: 7)")
+    parser.add_argument("--epochs", type=between(1, 100), help="in each timing (default: 1 on a CPU, 5 on a GPU)")
+    parser.add_argument("--repeats", type=between(1, 100), default=3, help="timings of each side (default: 3)")
+    parser.add_argument("--scaling", action="store_true", help="instead, time ours at n=100 against n=10")
+    args = parser.parse_args(words)
+
+    import torch
+
+    gpu = args.device != "cpu" and torch.cuda.is_available()
+    if not gpu and args.device in ("gpu", "cuda"):
+        raise UserError(f"--device {args.device}: torch sees no CUDA GPU here. Use --device cpu.")
+    epochs = args.epochs or (5 if gpu else 1)
+    processor = f"{provenance.processor()}, {counted(psutil.cpu_count() or 1, 'core')}"
+    say(f"Hardware: {torch.cuda.get_device_name()}; {processor}" if gpu else f"Hardware: {processor}, one thread")
+    say(f"Code: {provenance.commit()}; {', '.join(f'{name} {v}' for name, v in provenance.versions().items())}")
+    say(f"Timings: {args.repeats} of {counted(epochs, 'epoch')} each{'' if args.scaling else f', at n={args.n}'}\n")
+    cases = [Case(model, size, args.n, epochs, gpu) for size in args.sizes for model in args.models]
+    (contest.scale if args.scaling else contest.compare)(cases, args.repeats)
+    return 0

@@ -1,0 +1,114 @@
+"""Tables in the paper's arrangement, and the comparison with the paper, as Markdown and LaTeX."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from experiments.reporting.summary import Spread, published, sections
+from experiments.terminal import harmless
+
+MARGIN = 0.01  # how far outside our seeds' range the paper's value may lie
+LEGEND = (
+    "Accuracy in percent: the median over seeds, its 95% bootstrap interval where there are several, "
+    "and how many of the seeds reached 90%."
+)
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}"} | {c: f"\\{c}" for c in "&%$#_{}"}
+
+# Inside a document this defines away to nothing, so the file compiles alone and can be \input.
+_STANDALONE = r"""% Compiles alone. To \input it, load the packages booktabs and graphicx.
+\expandafter\ifx\csname @nodocument\endcsname\relax\def\decoylabend{}\else
+\documentclass{article}\usepackage{booktabs,graphicx}\def\decoylabend{\end{document}}\begin{document}\fi"""
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*|<>&$]|\](?=[(\[])|(?<!\w)_|_(?!\w))", r"\\\1", harmless(text).replace("\n", " "))
+
+
+def latex_text(text: str) -> str:
+    printable = re.sub(r"[^ -~À-ÏÑ-Ýß-ïñ-ýÿ]", "?", text)  # all that pdflatex is sure to have
+    return "".join(_LATEX.get(character, character) for character in printable)
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[Sequence[str]]]  # a cell is its lines
+
+    def markdown(self) -> str:
+        lines = [[markdown_text(name) for name in self.header], ["---"] * len(self.header)]
+        lines += [[" ".join(map(markdown_text, cell)) for cell in row] for row in self.rows]
+        return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+    def latex(self, caption: str) -> str:
+        """For an accuracy table, whose rows come in pairs."""
+
+        def stacked(cell: Sequence[str]) -> str:
+            first, *rest = map(latex_text, cell)
+            return first + (r" {\scriptsize " + " ".join(rest) + "}" if rest else "")
+
+        body = [
+            " & ".join(map(stacked, row)) + (r" \\ \addlinespace" if i % 2 and i + 1 < len(self.rows) else r" \\")
+            for i, row in enumerate(self.rows)
+        ]
+        return "\n".join(
+            [
+                _STANDALONE,
+                r"\begin{table}[t]\centering",
+                rf"\caption{{{latex_text(caption)}}}\smallskip",
+                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+                rf"\begin{{tabular}}{{ll{'c' * (len(self.header) - 2)}}}\toprule",
+                " & ".join(map(latex_text, self.header)) + r" \\ \midrule",
+                *body,
+                r"\bottomrule\end{tabular}}",
+                r"\end{table}",
+                "\\decoylabend\n",
+            ]
+        )
+
+
+def _lines(spread: Spread) -> list[str]:
+    if not spread.seeds:
+        return [""]
+    if not len(spread.values):
+        return ["diverged"]
+    lines = [f"{100 * spread.median:.1f}"]
+    if interval := spread.interval:
+        lines.append(f"[{100 * interval[0]:.1f}, {100 * interval[1]:.1f}]")
+    return [*lines, f"({spread.solved}/{spread.seeds}{f', {spread.diverged} diverged' if spread.diverged else ''})"]
+
+
+def accuracy_table(frame: pd.DataFrame) -> Table:
+    """Of one section of labelled results: a pair of rows for each model and epoch count, and a column for each n."""
+    lengths = sorted(frame["n"].unique())
+    rows: list[list[Sequence[str]]] = []
+    for epochs, at_count in frame.groupby("epochs"):
+        for series, own in at_count.groupby("series", sort=False):
+            for name, title, column in ((f"{series} ({epochs} epochs)", "Training", "train"), ("", "Test", "test")):
+                cells = [_lines(Spread.of(own.loc[own["n"] == n, f"{column}_accuracy"])) for n in lengths]
+                rows.append([[name], [title], *cells])
+    return Table(["Model", "Split", *(f"n = {n}" for n in lengths)], rows)
+
+
+def comparison_table(frame: pd.DataFrame) -> tuple[Table, int]:
+    """A row for each cell that the paper has too, and how many of them hold its value."""
+    rows, held = [], 0
+    for _, size, section in sections(frame):
+        for (series, epochs, n), own in section.sort_values(["rank", "series", "epochs", "n"]).groupby(
+            ["series", "epochs", "n"], sort=False
+        ):
+            spread, paper = Spread.of(own["test_accuracy"]), published(own)
+            if paper and len(spread.values):
+                low, high = spread.values[0], spread.values[-1]
+                holds = round(low - MARGIN, 6) <= paper[1] <= round(high + MARGIN, 6)
+                held += holds
+                numbers = [
+                    f"{100 * paper[1]:.2f}",
+                    f"{100 * spread.median:.1f}",
+                    f"{100 * low:.1f} to {100 * high:.1f}",
+                ]
+                rows.append([size, series, epochs, n, spread.seeds, *numbers, "yes" if holds else "no"])
+    header = ["Size", "Model", "Epochs", "n", "Seeds", "Paper", "Our median", "Our range", "Within"]
+    return Table(header, [[[str(value)] for value in row] for row in rows]), held

@@ -1,0 +1,35 @@
+import os
+
+# Before torch is imported: the tests run in parallel, and start processes of their own.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ.pop("DECOYLAB_SITE", None)
+
+import pytest
+import torch
+from hypothesis import settings
+
+from tests.support import Lab
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-tools", action="store_true", help="fail, rather than skip, without SLURM or LaTeX")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(scope="session")
+def unavailable(request):
+    return pytest.fail if request.config.getoption("--require-tools") else pytest.skip
+
+
+@pytest.fixture
+def lab(tmp_path, capfd):
+    lab = Lab(tmp_path, capfd)
+    yield lab
+    lab.end_processes()

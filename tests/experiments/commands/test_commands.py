@@ -1,0 +1,122 @@
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import yaml
+
+from experiments.benchmark import contest, contestants, plain
+from experiments.commands import COMMANDS
+from experiments.launching.sbatch import PACKAGES
+from tests.support import GRU, ROOT, SMALL
+
+
+def modules_after(code):
+    done = subprocess.run(
+        [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+def test_help_lists_the_choices_without_importing_torch():
+    words = modules_after("from experiments.commands import main; main(['train', '--help'])")
+    assert "model=gpt|gru|lstm|rnn" in words
+    assert not {"torch", "pandas", "lightning"} & set(words)
+
+
+@pytest.mark.parametrize("command", [name for name in COMMANDS if name != "train"])
+def test_every_help_has_an_example(lab, command):
+    with pytest.raises(SystemExit, match="0"):
+        lab.run(command, "--help")
+    assert f"example: decoylab {command}" in lab.capfd.readouterr().out
+
+
+def test_cfg_job_and_dry_run_write_nothing(lab):
+    config = yaml.safe_load(lab.train("model=lstm +note=x --cfg job").out)
+    assert (config["model"]["hidden"], config["lr"], config["note"]) == (256, 6e-4, "x")
+    assert "4 cells from 6 runs" in lab.train(f"-m {GRU} n=range(2,4) epochs=1,2 seeds=3 dry_run=true").out
+    assert not list(lab.folder.iterdir())
+
+
+def test_an_experiment_ends_with_its_report_in_any_folder(lab):
+    out = "a b, [c]='é' ${x}"
+    lab.train("experiment=quick model=gru n=2,3 epochs=1 workers=1 size=20000", out=out)
+    assert "2 runs" in (lab.folder / out / "reports" / "quick" / "report.md").read_text()
+
+
+def test_predict(lab):
+    lab.train(GRU)
+    assert lab.run("predict", lab.folder, 63, 7, 21).out.startswith("63 + 21 (decoys 7) = ")
+    assert "n=3 numbers, not 2" in lab.run("predict", lab.folder, 63, 21, status=2).err
+    assert "0 to 99" in lab.run("predict", lab.folder, 63, -7, 100, status=2).err
+    lab.train(f"{GRU} seed=1")
+    assert "holds 2 runs" in lab.run("predict", lab.folder, 63, 7, 21, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["reprot"], "Did you mean report?"),
+        (["report"], "required"),
+        (["report", "."], "holds no results"),
+        (["report", "absent\x1b[2J"], "absent\\x1b[2J is not a folder"),
+        (["status", "."], "holds no run"),
+        (["predict", ".", "1"], "holds no run"),
+        (["bench", "--repeats", "0"], "from 1 to 100"),
+        (["train", f"out={__file__}/runs"], "is a file"),
+    ],
+)
+def test_mistakes_get_one_line(lab, monkeypatch, words, expected):
+    monkeypatch.chdir(lab.folder)
+    outcome = lab.run(*words, status=2)
+    assert expected in outcome.err
+    assert outcome.err.count("\n") == 1
+
+
+def test_the_wheel_trains_and_reports_beside_a_data_py(tmp_path):
+    from hatchling.builders.wheel import WheelBuilder
+
+    site, work = tmp_path / "site", tmp_path / "work"
+    zipfile.ZipFile(next(WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"]))).extractall(
+        site
+    )
+    assert {path.name for path in site.iterdir() if "dist-info" not in path.name} == set(PACKAGES)
+    (work / "conf").mkdir(parents=True)
+    (work / "conf" / "config.yaml").write_text("n: wrong")
+    (work / "data.py").write_text("raise SystemExit('the wrong data')")
+    decoylab = shutil.which("decoylab", path=os.path.dirname(sys.executable))  # noqa: PTH120
+    words = [decoylab, "train", "experiment=quick", *SMALL.split(), *GRU.split(), "workers=1"]
+    done = subprocess.run(words, cwd=work, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "- Code: v" in (work / "runs" / "reports" / "quick" / "report.md").read_text()  # not the checkout's commit
+
+
+def test_the_benchmark_times_both_sides(lab, monkeypatch):
+    """In this process and with a small baseline, for the arithmetic of the table rather than for any speed."""
+    timings = iter([9.0, 5.0, 4.0, 6.0, 100.0, 2.0])
+
+    class Here:
+        def __enter__(self):
+            return lambda function, *args: function(*args)
+
+        def __exit__(self, *_):
+            pass
+
+    real = contestants.ours(contestants.Case("gru", "20000", 2, 1, False), 1)
+    assert 0 < real.training < real.whole
+    monkeypatch.setattr(contest, "_process", lambda gpu: Here())
+    monkeypatch.setattr("psutil.cpu_count", lambda: 2)
+    monkeypatch.setattr(plain, "seconds", lambda *_: next(timings))
+    monkeypatch.setattr(contestants, "ours", lambda *_: contestants.Timing(2.0, 3.0, 10**6))
+    out = lab.run("bench", "--device", "cpu", "--models", "gru", "--sizes", "half").out
+    (row,) = (line.split() for line in out.splitlines() if line.startswith("gru"))
+    assert row[:8] == ["gru", "half", "1", "1", "6,000.0", "2,000.0", "3.00", "2.00"]
+
+
+def test_the_baseline_is_the_same_experiment():
+    assert sum(parameter.numel() for parameter in plain.network("gpt", "full", 7).parameters()) == 401_408
+    tokens, targets = plain.Sums(2)[0]
+    assert (tokens.tolist(), targets[-3:].tolist()) == ([4, 7, 1, 7, 0, 6], [0, 6, 4])

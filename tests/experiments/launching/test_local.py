@@ -1,0 +1,120 @@
+import itertools
+import signal
+import sys
+
+import psutil
+import pytest
+import torch
+
+from experiments.launching import allocation, pool, process
+from experiments.planning.plan import make_plan
+from tests.support import GPT, GRU, PLUGINS, largest_difference, wait_until
+
+
+def test_one_two_and_three_ranks_agree(lab):
+    """Neither 1,285 nor 1,000 divides by three, and with 8,999 the last batch has fewer rows than there are ranks."""
+    line = f"-m {GPT} model.dropout=0 batch_size=1285,8999 lr=0.003 protocol.clip=0.1 protocol.shuffle=true"
+    for ranks in "123":
+        outcome = lab.train(f"{line} devices={ranks}", out=ranks)
+        assert not outcome.err
+        assert [record.results[0].ranks for record in lab.records(ranks)] == [int(ranks)] * 2
+    for first, second in itertools.combinations("123", 2):
+        for a, b in zip(lab.weights(first), lab.weights(second), strict=True):
+            assert largest_difference(a, b) < 1e-4
+        for a, b in zip(lab.records(first), lab.records(second), strict=True):
+            assert a.results[0].scores == pytest.approx(b.results[0].scores, abs=2e-5)
+
+
+def test_two_ranks_at_sixteen_bits_and_a_rank_that_raises(lab):
+    line = "model=moody epochs=1 devices=2 protocol.clip=1"
+    lab.train(f"{line} precision=16-mixed,bf16-mixed,32-true", PLUGINS)
+    fp16, fp32, bf16 = lab.weights()
+    assert 0 < largest_difference(fp16, fp32) < 0.02
+    assert 0 < largest_difference(bf16, fp32) < 0.02
+    assert torch.load(lab.runs()[0].checkpoint)["scaler"]["scale"] > 1
+
+    outcome = lab.train(f"{line} model.raises_on_rank=1,7", PLUGINS, out="failing", status=1)
+    assert "rank 1: RuntimeError: the moody model gave up" in outcome.err
+    assert "Traceback" not in outcome.err
+    failed, finished = lab.records("failing")
+    assert (failed.status, finished.status) == ("failed", "finished")
+    assert "gave up" in failed.error
+
+
+def test_three_ranks_stop_together_and_resume_bit_for_bit(lab):
+    gate = lab.folder / "gate"
+    gate.touch()
+    line = "model=moody epochs=6 devices=3"
+    command = lab.start(line, PLUGINS, env={"MOODY_GATE": str(gate)})
+    wait_until(gate.read_text)
+    command.send_signal(signal.SIGTERM)
+    assert command.wait() == 143, command.stdout.read()
+    (record,) = lab.records()
+    assert 0 < record.step < 54
+    # One group of ranks finishes this run, then trains its twin from the start.
+    lab.train(f"{line} model.raises_on_rank=-1,9", PLUGINS)
+    twin, resumed = sorted(lab.records(), key=lambda record: len(record.provenance))
+    assert resumed.provenance[1]["step"] == record.step
+    assert resumed.results[0].weights_sha256 == twin.results[0].weights_sha256
+
+
+def test_workers_give_the_same_runs(lab):
+    lab.train(f"{GPT} seeds=3 workers=2", out="parallel")
+    lab.train(f"{GPT} seeds=3")
+    assert lab.hashes("parallel") == lab.hashes()
+
+
+def test_a_killed_worker_fails_only_its_run_and_workers_end_with_their_parent(lab):
+    gate = lab.folder / "gate"
+    gate.touch()
+    command = lab.start("model=moody epochs=500 seeds=3 workers=2", PLUGINS, env={"MOODY_GATE": str(gate)})
+
+    def workers():
+        return [child for child in psutil.Process(command.pid).children() if "spawn_main" in " ".join(child.cmdline())]
+
+    wait_until(lambda: len(lab.runs()) == 2)
+    workers()[0].kill()
+    wait_until(lambda: len(lab.runs()) == 3)
+    (failed,) = (record for record in lab.records() if record.status == "failed")
+    assert "killed" in failed.error
+    command.kill()
+    wait_until(lambda: not any(run.is_claimed() for run in lab.runs()))
+
+
+def test_gpus_are_dealt_out_in_turn(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7,8")
+    assert pool.gpu_shares(5, 1, 4) == [["4"], ["5"], ["7"], ["8"], ["4"]]
+    assert pool.gpu_shares(2, 2, 4) == [["4", "5"], ["7", "8"]]
+    assert pool.gpu_shares(2, 3, 0) == [[], []]
+
+
+@pytest.mark.parametrize(("gpus", "line", "expected"), [(1, "devices=2", "only 1 GPU"), (0, "", "no CUDA GPU")])
+def test_too_many_gpus_are_refused(lab, monkeypatch, gpus, line, expected):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    assert expected in lab.train(f"{GRU} accelerator=gpu {line}", status=2).err
+
+
+def test_the_cores_are_shared_out(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    options = make_plan(GRU.split()).options
+    assert [process.threads_each(options, processes) for processes in (1, 3, 20)] == [8, 2, 1]
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "4")
+    assert process.threads_each(options, 2) == 2
+
+
+def test_the_shell_of_an_interactive_step_is_no_rank(monkeypatch):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    monkeypatch.setenv("SLURM_PTY_PORT", "1")
+    monkeypatch.setattr("os.isatty", lambda descriptor: False)
+    assert allocation.is_rank()  # srun, typed in that shell
+    monkeypatch.setattr("os.isatty", lambda descriptor: True)
+    assert not allocation.is_rank()
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(torch.cuda.device_count() < 2 or sys.platform != "linux", reason="needs two GPUs")
+def test_two_gpus_at_sixteen_bits_agree_with_one(lab):
+    line = f"{GPT} model.dropout=0 accelerator=gpu precision=16-mixed"
+    lab.train(f"{line} devices=2", out="two")
+    lab.train(line)
+    assert largest_difference(*lab.weights(), *lab.weights("two")) < 0.01

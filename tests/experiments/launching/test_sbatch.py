@@ -1,0 +1,68 @@
+"""What is submitted. None of this needs SLURM."""
+
+import pytest
+
+from experiments.launching import sbatch
+from experiments.options import minutes
+from experiments.planning.plan import make_plan
+from tests.support import GRU
+
+
+def script(lab, line, *more):
+    return lab.train(f"{GRU} launcher=slurm dry_run=true {line}", *more).out
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [(90, 90), ("90", 90), ("1:30", 2), ("12:00:00", 720), ("1-12", 2160), ("1-0:30", 1470), ("2-00:00:01", 2881)],
+)
+def test_slurms_time_formats(text, expected):
+    assert minutes(text) == expected
+
+
+def test_the_script_follows_the_settings(lab):
+    text = script(
+        lab,
+        "accelerator=auto devices=2 nodes=3 seeds=5 launcher.gpu_type=a100 launcher.max_parallel=2 launcher.qos=low "
+        "launcher.account=123 launcher.time=1:30:00 +launcher.options.constraint=ib launcher.options.exclusive=true",
+        "launcher.setup=['module load cuda']",
+    )
+    flags = "gres=gpu:a100:2 ntasks-per-node=2 nodes=3 array=0-4%2 qos=low account=123 time=90 constraint=ib exclusive"
+    for flag in flags.split():
+        assert f"#SBATCH --{flag}\n" in text
+    assert "\nmodule load cuda\n" in text
+    assert not list(lab.folder.iterdir())
+
+
+def test_a_cpu_job_asks_for_no_gpu_and_no_partition(lab):
+    text = script(lab, "")
+    assert "#SBATCH --mem=8G" in text
+    assert "--gres" not in text
+    assert "--partition" not in text
+
+
+def test_the_site_file_yields_to_the_command_line(lab, monkeypatch):
+    site = lab.folder / "my site, [é].yaml"
+    site.write_text(
+        "partition: big\ntime: 12:00:00\ncpus: 7\naccount:\nsetup: module load x\noptions: {mail_type: END}\n"
+    )
+    monkeypatch.setenv("DECOYLAB_SITE", str(site))
+    text = script(lab, "launcher.cpus=4 launcher.options.nice=5")
+    for flag in ("partition=big", "time=720", "cpus-per-task=4", "mail-type=END", "nice=5"):
+        assert f"#SBATCH --{flag}\n" in text
+    site.write_text("partiton: big\n")
+    assert "Did you mean partition?" in lab.train(f"{GRU} launcher=slurm", f"launcher.site={site}", status=2).err
+
+
+def test_the_paper_is_a_few_even_jobs():
+    plan = make_plan(["experiment=paper", "size=half", "seeds=20", "launcher=slurm"])
+    hands = sbatch.deal(plan.jobs, plan.options, plan.options.launcher)
+    loads = [sum(job.cost for job in hand) for hand in hands]
+    assert (len(hands), sum(map(len, hands))) == (8, 36)
+    assert max(loads) < 1.2 * min(loads)
+
+
+def test_no_sbatch_on_the_path(lab, monkeypatch):
+    monkeypatch.setenv("PATH", str(lab.folder))
+    assert "needs sbatch" in lab.train(f"{GRU} launcher=slurm", status=2).err
+    assert not list(lab.folder.iterdir())

@@ -1,0 +1,68 @@
+"""What every model's YAML file promises."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from experiments import catalog, load_run
+from experiments.building import objective_of, task_of
+from experiments.planning.plan import make_plan
+from experiments.runs.checkpoint import weights_sha256
+
+pytestmark = pytest.mark.parametrize("name", catalog.choices("model"))
+SMALL = ["model.width=16", "size=5000", "n=3"]
+
+
+def build(name, *words):
+    cell = make_plan([f"model={name}", *words]).jobs[0].cell
+    return cell, objective_of(cell, task_of(cell), seed=0).model.eval()
+
+
+def test_it_is_causal(name):
+    _, model = build(name, *SMALL)
+    tokens = torch.randint(10, (4, 8), generator=torch.Generator().manual_seed(0))
+    for position in range(8):
+        changed = tokens.clone()
+        changed[:, position] = (changed[:, position] + 1) % 10
+        before, after = model(tokens), model(changed)
+        assert torch.equal(before[:, :position], after[:, :position])
+        assert not torch.equal(before[:, position], after[:, position])
+
+
+@pytest.mark.parametrize(("size", "budget"), [("full", 400_000), ("half", 200_000), (123_456, 123_456)])
+def test_it_meets_its_budget(name, size, budget):
+    cell, model = build(name, f"size={size}")
+    assert cell.params == sum(parameter.numel() for parameter in model.parameters())
+    assert cell.params == pytest.approx(budget, rel=0.025)
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+@pytest.mark.parametrize("last", [None, 1, 3])
+def test_the_shortcuts_equal_the_long_way(name, last, rows):
+    model = build(name, "model.width=16", "size=7000", "n=3")[1].double()
+    tokens = torch.randint(10, (rows, 8), generator=torch.Generator().manual_seed(0))
+    short, long = model(tokens, last=last), model.head(model.states(model.embed(tokens)))[:, -(last or 0) :]
+    torch.testing.assert_close(short, long)
+    gradients = (torch.autograd.grad(logits.sin().sum(), list(model.parameters())) for logits in (short, long))
+    torch.testing.assert_close(*gradients)
+
+
+def test_it_learns_to_repeat_the_token_before(name):
+    model = build(name, *SMALL)[1].train()
+    optimizer = torch.optim.Adam(model.parameters(), 1e-2)
+    torch.manual_seed(0)
+    for _ in range(200):
+        tokens = torch.randint(10, (64, 4))
+        optimizer.zero_grad()
+        F.cross_entropy(model(tokens, last=1)[:, 0], tokens[:, -2]).backward()
+        optimizer.step()
+    tokens = torch.randint(10, (500, 4))
+    assert (model.eval()(tokens)[:, -1].argmax(-1) == tokens[:, -2]).float().mean() > 0.95
+
+
+def test_it_trains_saves_and_loads(name, lab):
+    lab.train(f"model={name}", *SMALL)
+    run = load_run(lab.folder)
+    assert (run.settings.model.name, run.settings.n, run.settings.seed, run.settings.epochs) == (name, 3, 0, 2)
+    assert weights_sha256(run.task.objective(run.model).state_dict()) == lab.hashes()[0, 2]
+    assert torch.load(run.path / "checkpoint.pt", weights_only=True)["format"] == 1

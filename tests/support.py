@@ -1,0 +1,103 @@
+"""Running the commands as a user would, at a size that takes a moment."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from experiments import load_run
+from experiments.commands import main
+from experiments.runs.folder import find_runs
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
+PLUGINS = f"plugins={FIXTURES / 'plugins'}"
+SMALL = "n=3 batch_size=1000 epochs=2 accelerator=cpu"  # nine steps in an epoch
+TINY = {"gpt": "model=gpt model.width=8 model.heads=2 model.layers=1 model.mlp=16"} | {
+    name: f"model={name} model.width=4 model.hidden=8" for name in ("rnn", "lstm", "gru")
+}
+GPT, GRU = TINY["gpt"], TINY["gru"]
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+class Lab:
+    def __init__(self, folder, capfd):
+        self.folder, self.capfd = folder, capfd
+        self.processes = []
+
+    def run(self, *words, status=0):
+        self.capfd.readouterr()
+        outcome = Outcome(main([str(word) for word in words]), *self.capfd.readouterr())
+        assert outcome.status == status, outcome
+        return outcome
+
+    def words(self, line, out):
+        return [*SMALL.split(), *line.split(), f"out={self.folder / out}"]
+
+    def train(self, line, *more, out="runs", status=0):
+        return self.run("train", *self.words(line, out), *more, status=status)
+
+    def start(self, line, *more, out="runs", env=None, prefix=()):
+        """`python train.py` in a process of its own."""
+        command = [*prefix, sys.executable, str(ROOT / "train.py"), *self.words(line, out), *more]
+        process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | (env or {})
+        )
+        self.processes.append(process)
+        return process
+
+    def end_processes(self):
+        for process in self.processes:
+            process.kill()
+            process.communicate()
+
+    def runs(self, out="runs"):
+        return find_runs(self.folder / out) if (self.folder / out).exists() else []
+
+    def records(self, out="runs"):
+        return [run.read() for run in self.runs(out)]
+
+    def hashes(self, out="runs"):
+        return {(r.seed, result.epochs): result.weights_sha256 for r in self.records(out) for result in r.results}
+
+    def weights(self, out="runs"):
+        return [load_run(run.path).model.state_dict() for run in self.runs(out)]
+
+
+def largest_difference(first, second):
+    assert first.keys() == second.keys()
+    return max(float((first[name] - second[name]).abs().max()) for name in first)
+
+
+def wait_until(condition, seconds=240):
+    """The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.1)
+    return value
+
+
+def signal_at_step(monkeypatch, step, number=signal.SIGTERM):
+    """Sends this process a real signal when training reaches `step`, once."""
+    from experiments.training.stepping import Stepper
+
+    advance = Stepper.advance
+
+    def interrupted(self, count):
+        losses = advance(self, min(count, step - self.state.step))
+        if self.state.step == step:
+            monkeypatch.setattr(Stepper, "advance", advance)
+            signal.raise_signal(number)
+        return losses
+
+    monkeypatch.setattr(Stepper, "advance", interrupted)
