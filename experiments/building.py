@@ -1,6 +1,7 @@
 """Models and tasks from their settings. A YAML file's `_target_` is the only registry."""
 
 import functools
+import importlib.util
 import inspect
 import pkgutil
 import sys
@@ -28,6 +29,11 @@ def target(group: str, name: str, plugins: Path | None) -> Callable[..., Any]:
     dotted = catalog.read(path).get("_target_")
     if not isinstance(dotted, str):
         raise UserError(f"{path} needs a line `_target_: module.Class`.")
+    module = dotted.partition(".")[0]
+    if plugins and (own := plugins / f"{module}.py").exists():
+        found = importlib.util.find_spec(module)
+        if found and found.origin and not own.samefile(found.origin):
+            raise UserError(f"{own} is hidden by {found.origin}, which has the same name. Rename it.")
     try:
         return pkgutil.resolve_name(dotted)
     except Exception as error:  # a plug-in can raise anything while it is imported

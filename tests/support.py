@@ -58,7 +58,8 @@ class Lab:
     def end_processes(self):
         for process in self.processes:
             process.kill()
-            process.communicate()
+            process.wait()
+            process.stdout.close()
 
     def runs(self, out="runs"):
         return find_runs(self.folder / out) if (self.folder / out).exists() else []

@@ -13,7 +13,7 @@ from experiments.reporting import paper
 from experiments.runs.folder import Run
 from experiments.runs.jobs import ERROR_LOG, Job
 from experiments.runs.record import Record
-from experiments.terminal import complain, say, say_table, spans, warn
+from experiments.terminal import complain, say, say_table, spans
 
 SAMPLES = 5
 
@@ -46,8 +46,6 @@ def conclude(plan: Plan, failures: Mapping[Path, str]) -> int:
         from experiments.reporting.results import results_of
 
         results = results_of([run for run in records if run.path.exists()])
-        for warning in results.attrs["warnings"]:
-            warn(warning)
         say(f"\nReport: {write_report(results, out / 'reports' / (plan.experiment or 'sweep'))}")
     elif reportable and not is_lone:
         say(f"\nFor tables and figures: decoylab report {shlex.quote(str(out))} --out report")

@@ -1,5 +1,7 @@
 """The plan as a SLURM job array, through submitit."""
 
+import contextlib
+import io
 import os
 import shlex
 import shutil
@@ -113,7 +115,8 @@ def _submit_array(hands: list[list[Job]], options: Options, slurm: Slurm) -> str
         executor = SlurmExecutor(folder, max_num_timeout=slurm.max_requeues)
         executor.update_parameters(**settings)
         tasks = [ArrayTask(hand, options) for hand in hands]
-        ids = [job.job_id for job in executor.submit_array(tasks)]
+        with contextlib.redirect_stderr(io.StringIO()):  # submitit would print a refusal as well as raise it
+            ids = [job.job_id for job in executor.submit_array(tasks)]
     except (FailedJobError, FailedSubmissionError) as error:
         shutil.rmtree(folder)
         reason = "; ".join(

@@ -20,6 +20,8 @@ def load_results(*paths: str | os.PathLike[str]) -> pd.DataFrame:
     frames, runs = [], []
     warnings: list[str] = []
     for path in (Path(each).expanduser().resolve() for each in paths):
+        if not path.exists():
+            raise UserError(f"{path} does not exist. Name a folder of runs, or a results.csv.")
         found = [] if path.is_file() else find_runs(path)
         runs += found
         if path.is_file() or (not found and (path / "results.csv").is_file()):

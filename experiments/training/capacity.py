@@ -1,5 +1,6 @@
 """How many seeds of a cell can train at once: what fits in memory, and whether the model can be stacked."""
 
+import contextlib
 import math
 
 import torch
@@ -15,6 +16,7 @@ from experiments.training.pack import Pack
 
 AUTO_PACK = 32  # wider packs gain little, and lose more to one interruption
 AUTO_SHARE = 0.25  # of a GPU's memory: evaluation and a second worker need room too
+TRANSIENT = 1.5  # peak memory over what the backward pass is handed
 STATE_BYTES = 28  # for a parameter: itself, its gradient and two moments, and a checkpoint's copy of three of them
 
 
@@ -28,33 +30,40 @@ def widest_pack(cell: Cell, options: Options, gpu: bool) -> int:
     return options.pack
 
 
-def run_bytes(cell: Cell, ranks: int) -> int:
-    """An estimate for one seed on one rank, from what a single example keeps for the backward pass."""
+def run_bytes(cell: Cell, ranks: int, limit: float = math.inf) -> float:
+    """An estimate for one seed on one rank, from what a single example keeps for the backward pass.
+
+    It gives up once it passes `limit`, so that an absurd cell costs neither time nor memory.
+    """
     task = task_of(cell)
     objective = objective_of(cell, task, seed=0)
-    weights = {parameter.untyped_storage().data_ptr() for parameter in objective.parameters()}
-    kept: dict[int, int] = {}
+    rows = math.ceil(min(cell.settings.batch_size, task.splits["train"]) / ranks)
+    seen = {parameter.untyped_storage().data_ptr() for parameter in objective.parameters()}
+    total = float(STATE_BYTES * cell.params)
 
     def measure(tensor: Tensor) -> Tensor:
+        nonlocal total
         storage = tensor.untyped_storage()
-        if storage.data_ptr() not in weights:
-            kept[storage.data_ptr()] = storage.nbytes()
+        if storage.data_ptr() not in seen:
+            seen.add(storage.data_ptr())
+            total += TRANSIENT * rows * storage.nbytes()
+        if total > limit:
+            raise MemoryError
         return tensor.detach()
 
     tokens, targets = Batches(task, "train", [0], 1, training=True).take(0, 0, 1)
-    with torch.autograd.graph.saved_tensors_hooks(measure, lambda tensor: tensor):
+    with contextlib.suppress(MemoryError), torch.autograd.graph.saved_tensors_hooks(measure, lambda tensor: tensor):
         objective(tokens[0, 0], targets[0, 0])
-    rows = math.ceil(min(cell.settings.batch_size, task.splits["train"]) / ranks)
-    return STATE_BYTES * cell.params + round(1.5 * rows * sum(kept.values()))
+    return total
 
 
-def check_memory(cell: Cell, options: Options, hardware: Hardware, members: int = 1) -> int:
+def check_memory(cell: Cell, options: Options, hardware: Hardware, members: int = 1) -> float:
     """Returns one run's bytes. A CPU has no clean out-of-memory error, so too much is refused beforehand."""
-    each = run_bytes(cell, options.ranks)
-    needed = each * members * options.per_node
-    if not hardware.gpu and needed > hardware.memory:
+    room = hardware.memory if hardware.gpu else hardware.memory / (members * options.per_node)
+    each = run_bytes(cell, options.ranks, room)
+    if not hardware.gpu and each > room:
         raise UserError(
-            f"{cell.title} needs about {needed / 1e9:,.0f} GB, and this machine has {hardware.memory / 1e9:,.0f} GB. "
+            f"{cell.title} needs more than this machine's {hardware.memory / 1e9:,.0f} GB of memory. "
             f"Lower {'pack, ' if members > 1 else ''}batch_size, n or size."
         )
     return each

@@ -62,7 +62,7 @@ def test_predict(lab):
         (["reprot"], "Did you mean report?"),
         (["report"], "required"),
         (["report", "."], "holds no results"),
-        (["report", "absent\x1b[2J"], "absent\\x1b[2J is not a folder"),
+        (["report", "absent\x1b[2J"], "absent\\x1b[2J does not exist"),
         (["status", "."], "holds no run"),
         (["predict", ".", "1"], "holds no run"),
         (["bench", "--repeats", "0"], "from 1 to 100"),

@@ -40,8 +40,8 @@ def slurm(*command, **options):
     return subprocess.run(command, capture_output=True, text=True, check=True, **options).stdout.strip()
 
 
-def submitted(outcome):
-    return re.search(r"scancel (\d+)", outcome.out).group(1)
+def submitted(output):
+    return re.search(r"scancel (\d+)", output).group(1)
 
 
 def states(job):
@@ -54,32 +54,31 @@ def test_a_sweep_as_an_array_with_a_failing_job(lab, monkeypatch):
     monkeypatch.chdir(lab.folder)
     plugins = shutil.copytree(FIXTURES / "plugins", lab.folder / "plugins")
     out = "my runs, [é]"
-    line = f"model=moody model.raises_on_rank=-1,0 n=2,3 {SLURM} launcher.array_size=2 plugins={plugins}"
-    job = submitted(lab.train(f"{line} launcher.wait=false launcher.options.hold=true", out=out))
-    assert "4 queued" in lab.run("status", lab.folder / out).out
-    assert "not submitted again: 4 runs" in lab.train(f"{line} launcher.wait=false", out=out).out
+    line = f"model=moody model.raises_on_rank=-1,0 n=2,3 {SLURM} launcher.array_size=2"
+    held = f"{line} launcher.wait=false launcher.options.hold=true"
+    job = submitted(lab.start(held, f"plugins={plugins}", out=out).communicate()[0])
     (plugins / "awkward_models.py").write_text("raise SystemExit('edited')")
+    assert "4 queued" in lab.run("status", lab.folder / out).out
+    assert "not submitted again: 4 runs" in lab.train(held, PLUGINS, out=out).out
     slurm("scontrol", "release", job)
-    line = line.replace(f"plugins={plugins}", PLUGINS)
 
-    outcome = lab.train(line, out=out, status=1)
+    outcome = lab.train(line, PLUGINS, out=out, status=1)
     assert "Submitted" not in outcome.out
-    assert outcome.err.count("error: moody") == 2
-    assert "the moody model gave up" in outcome.err
+    assert outcome.err.count("the moody model gave up") == 2
     assert (lab.folder / out / "reports" / "sweep" / "report.md").exists()
-    wait_until(lambda: states(job) == ["FAILED", "FAILED"] or states(job) == ["COMPLETED", "FAILED"])
-    assert "2 finished, 2 failed" in lab.run("status", lab.folder / out).out.replace(
-        "2 failed, 2 finished", "2 finished, 2 failed"
-    )
+    wait_until(lambda: states(job) == ["COMPLETED", "FAILED"])
+    listing = lab.run("status", lab.folder / out).out
+    assert "2 finished" in listing
+    assert "2 failed" in listing
     lab.train("model=moody n=2,3", PLUGINS, out="local")
     hashes = [sorted(r.results[0].weights_sha256 for r in lab.records(o) if r.results) for o in (out, "local")]
     assert hashes[0] == hashes[1]
-    assert "Submitted 2 runs" in lab.train(f"{line} launcher.wait=false launcher.options.hold=true", out=out).out
+    assert "Submitted 2 runs" in lab.train(held, PLUGINS, out=out).out
 
 
 def test_two_nodes(lab):
     line = f"{GPT} model.dropout=0"
-    job = submitted(lab.train(f"{line} {SLURM} nodes=2 accelerator=auto"))
+    job = submitted(lab.train(f"{line} {SLURM} nodes=2 accelerator=auto").out)
     lab.train(line, out="local")
     assert lab.records()[0].results[0].ranks == 2
     assert largest_difference(*lab.weights(), *lab.weights("local")) < 1e-4
@@ -92,13 +91,11 @@ def test_a_job_outlives_pre_emption_and_the_time_limits_warning(lab, monkeypatch
     gate.touch()
     monkeypatch.setenv("MOODY_GATE", str(gate))
     line = "model=moody epochs=30"
-    job = submitted(lab.train(f"{line} {SLURM} launcher.wait=false", PLUGINS))
+    job = submitted(lab.train(f"{line} {SLURM} launcher.wait=false", PLUGINS).out)
 
     def requeued(times):
-        gate.write_text("")
         wait_until(lambda: f"Restarts={times}" in slurm("scontrol", "show", "job", job) and states(job) == ["PENDING"])
         gate.write_text("")
-        subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now"], capture_output=True)
 
     wait_until(gate.read_text)
     slurm("sbatch", "-p", "urgent", "-N", "2", "--exclusive", "-o", os.devnull, "--wrap", "true")

@@ -124,6 +124,13 @@ def test_a_plug_in_may_not_take_a_built_in_name(lab):
     assert "built-in" in lab.train(f"model=gpt plugins={plugins}", status=2).err
 
 
+def test_a_plug_in_that_another_module_hides_is_refused(lab):
+    (lab.folder / "model").mkdir()
+    (lab.folder / "model" / "mine.yaml").write_text("_target_: rnn.GRU\nhidden: 8\n")
+    (lab.folder / "rnn.py").write_text("class GRU: ...")
+    assert "is hidden by" in lab.train(f"model=mine plugins={lab.folder}", status=2).err
+
+
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
@@ -178,7 +185,7 @@ def test_a_plug_in_may_not_take_a_built_in_name(lab):
         ("~n", "cannot be deleted"),
         ("gpt", "name=value"),
         ("--epochs=3", "epochs=3"),
-        ("n=300 size=half model=rnn batch_size=9000 model.width=1 model.hidden=8000", "GB"),
+        ("n=1000 batch_size=9000", "GB"),
     ],
 )
 def test_bad_input_is_refused_before_anything_is_written(lab, line, expected):

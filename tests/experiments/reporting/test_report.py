@@ -61,7 +61,7 @@ def test_every_link_leads_somewhere_and_no_font_is_type_3(report):
 
 def test_other_settings_are_never_averaged_in(runs):
     results = load_results(runs)
-    assert labelled(results).groupby("series")["cell"].nunique().tolist() == [2, 1]
+    assert labelled(results).groupby("series")["cell"].nunique().sort_values().tolist() == [1, 2]
     unlabelled = labelled(results.assign(variant=""))  # as if a default had changed between releases
     assert unlabelled.groupby(["series", "n"])["cell"].nunique().max() == 1
     assert any("lr=0.05" in series for series in unlabelled["series"])
@@ -71,7 +71,8 @@ def test_the_latex_compiles_alone_and_as_an_input(report, tmp_path, unavailable)
     if not shutil.which("pdflatex"):
         unavailable("needs pdflatex")
     shutil.copy(next(report.glob("*.tex")), tmp_path / "table.tex")
-    host = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{table}\typeout{GOES ON}\end{document}"
+    host = r"\documentclass{article}\usepackage{booktabs,graphicx}"
+    host += r"\begin{document}\input{table}\typeout{GOES ON}\end{document}"
     (tmp_path / "host.tex").write_text(host)
     for name in ("table", "host"):
         done = subprocess.run(["pdflatex", "-halt-on-error", name], cwd=tmp_path, capture_output=True, input=b"")

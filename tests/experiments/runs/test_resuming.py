@@ -79,7 +79,7 @@ class Killed(BaseException):
 
 @pytest.mark.parametrize("line", [GPT, f"{GPT} seeds=2 pack=2"])
 def test_dying_before_any_one_write_loses_nothing(lab, monkeypatch, line):
-    line += " batch_size=9000 n=2 save_seconds=0"
+    line += " batch_size=4500 epochs=1 n=2 save_seconds=0 model.dropout=0.5"
     replace, written, fatal = files.replace, [], None
 
     def mortal(path, content):

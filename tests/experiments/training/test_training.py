@@ -26,9 +26,8 @@ def test_the_papers_schedule(model, steps, span):
 @pytest.mark.parametrize("clip", [None, 0.02])
 @pytest.mark.parametrize("line", [GRU, f"{GPT} model.dropout=0"])
 def test_training_equals_a_plain_torch_loop(lab, line, clip):
-    lab.train(
-        f"{line} lr=0.01 batch_size=2048 protocol.warmup_targets=0 protocol.cosine_epochs=3 protocol.clip={clip or 'null'}"
-    )
+    schedule = "lr=0.01 batch_size=2048 protocol.warmup_targets=0 protocol.cosine_epochs=3"
+    lab.train(f"{line} {schedule} protocol.clip={clip or 'null'}")
     (record,) = lab.records()
     task = task_of(record.cell)
     model = objective_of(record.cell, task, seed=0).model
