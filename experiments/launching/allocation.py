@@ -4,6 +4,8 @@ import os
 import subprocess
 import zlib
 
+import psutil
+
 from experiments import signals
 from experiments.errors import UserError
 from experiments.options import Options
@@ -14,7 +16,7 @@ FIRST_PORT, PORTS = 15_000, 10_000
 
 def _srun_tasks() -> int:
     """1 outside a step, and in the shell of `srun --pty`, whose other tasks run nothing."""
-    interactive = "SLURM_PTY_PORT" in os.environ and any(map(os.isatty, range(3)))
+    interactive = "SLURM_PTY_PORT" in os.environ and psutil.Process().terminal()
     return 1 if interactive else int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
 
 

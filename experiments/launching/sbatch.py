@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from submitit.core.utils import FailedJobError, FailedSubmissionError
+from submitit.helpers import clean_env
 from submitit.slurm.slurm import SlurmExecutor, _make_sbatch_string
 
 from experiments import catalog, files, provenance
@@ -115,7 +116,10 @@ def _submit_array(hands: list[list[Job]], options: Options, slurm: Slurm) -> str
         executor = SlurmExecutor(folder, max_num_timeout=slurm.max_requeues)
         executor.update_parameters(**settings)
         tasks = [ArrayTask(hand, options) for hand in hands]
-        with contextlib.redirect_stderr(io.StringIO()):  # submitit would print a refusal as well as raise it
+        address = {name: value for name, value in os.environ.items() if name == "MASTER_ADDR"}
+        # An allocation's variables must not reach the new job. submitit would print a refusal as well as raise it.
+        with clean_env(), contextlib.redirect_stderr(io.StringIO()):
+            os.environ.update(address)
             ids = [job.job_id for job in executor.submit_array(tasks)]
     except (FailedJobError, FailedSubmissionError) as error:
         shutil.rmtree(folder)

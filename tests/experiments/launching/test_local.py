@@ -105,9 +105,9 @@ def test_the_cores_are_shared_out(monkeypatch):
 def test_the_shell_of_an_interactive_step_is_no_rank(monkeypatch):
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
     monkeypatch.setenv("SLURM_PTY_PORT", "1")
-    monkeypatch.setattr("os.isatty", lambda descriptor: False)
+    monkeypatch.setattr("psutil.Process.terminal", lambda self: None)
     assert allocation.is_rank()  # srun, typed in that shell
-    monkeypatch.setattr("os.isatty", lambda descriptor: True)
+    monkeypatch.setattr("psutil.Process.terminal", lambda self: "/dev/pts/3")
     assert not allocation.is_rank()
 
 
