@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import time
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from experiments.runs.jobs import Job
 PACKAGES = ("conf", "data", "experiments", "mingpt", "rnn")
 MAX_ARRAY = 1000  # SLURM's default limit
 WARNING_SECONDS = 90  # before the time limit; SLURM may send it up to a minute earlier
+SITE_VARIABLES = ("SLURM_CONF", "SLURM_ACCOUNT", "SBATCH_", "MASTER_ADDR")
 DERIVED = {"array", "error", "job-name", "nodes", "ntasks", "ntasks-per-node", "output"}
 
 
@@ -108,6 +110,15 @@ def submit(hands: list[list[Job]], options: Options, slurm: Slurm) -> list[str]:
     return [_submit_array(hands[i : i + MAX_ARRAY], options, slurm) for i in range(0, len(hands), MAX_ARRAY)]
 
 
+@contextlib.contextmanager
+def _outside_allocation() -> Iterator[None]:
+    """A job submitted from an interactive one would inherit its shape. The site's own variables stay."""
+    site = {name: value for name, value in os.environ.items() if name.startswith(SITE_VARIABLES)}
+    with clean_env() if "SLURM_JOB_ID" in os.environ else contextlib.nullcontext():
+        os.environ.update(site)
+        yield
+
+
 def _submit_array(hands: list[list[Job]], options: Options, slurm: Slurm) -> str:
     folder = _new_folder(options.out)
     settings = parameters(options, slurm, folder)
@@ -116,10 +127,7 @@ def _submit_array(hands: list[list[Job]], options: Options, slurm: Slurm) -> str
         executor = SlurmExecutor(folder, max_num_timeout=slurm.max_requeues)
         executor.update_parameters(**settings)
         tasks = [ArrayTask(hand, options) for hand in hands]
-        address = {name: value for name, value in os.environ.items() if name == "MASTER_ADDR"}
-        # An allocation's variables must not reach the new job. submitit would print a refusal as well as raise it.
-        with clean_env(), contextlib.redirect_stderr(io.StringIO()):
-            os.environ.update(address)
+        with _outside_allocation(), contextlib.redirect_stderr(io.StringIO()):  # submitit prints what it raises
             ids = [job.job_id for job in executor.submit_array(tasks)]
     except (FailedJobError, FailedSubmissionError) as error:
         shutil.rmtree(folder)
