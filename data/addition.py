@@ -1,4 +1,4 @@
-"""Two-digit addition with decoys between the operands: 63 + 21 with the decoy 7 is 63 07 21 084."""
+"""Addition with decoys between the operands: 63 + 21 with the decoy 7 is 63 07 21 084."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,70 +8,119 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from data import noise
+from data import noise, pool
 from data.batches import Batches
 from data.objective import AnswerObjective, greedy
 from data.task import Answer, Batch, Draw
 
-SPLIT_SEED = 1337
-TEST_PAIRS = 1000
 REPLAYS = 10  # steps in a row that share their decoys, one for each of the paper's loader workers
+EQUALS = 10
 
 
-def digits(numbers: Tensor, places: int) -> Tensor:
-    """(N, k) -> (N, k * places), most significant first."""
-    return torch.stack([numbers // 10**place % 10 for place in reversed(range(places))], dim=-1).flatten(1)
+def spell(numbers: Tensor, places: int) -> Tensor:
+    """(N, k) -> (N, k, places) digits, most significant first."""
+    return torch.stack([numbers // 10**place % 10 for place in reversed(range(places))], dim=-1)
 
 
 class Addition:
-    """`n` numbers, of which the first and the last are added.
+    """`n` numbers, of which two are added. The defaults are the paper's.
 
-    Decoys are `fresh` at every use of a pair. `replayed` trains on the same few batches of decoys in
-    every epoch, as the paper's two-GPU runs seem to have done, and still evaluates on fresh ones.
+    decoys: `fresh` at every use of a pair. `replayed` trains on the same few batches of decoys in every epoch, as
+        the paper's two-GPU runs seem to have done, and still evaluates on fresh ones.
+    operands: the `ends`, or `marked`: anywhere, and written in ten tokens of their own.
+    equals: a token for "=" before the answer.
+    split: `unordered` keeps (a, b) and (b, a) on the same side.
     """
 
-    vocab_size = 10
-    tail = 3
-
-    def __init__(self, n: int, decoys: Literal["fresh", "replayed"] = "fresh") -> None:
+    def __init__(
+        self,
+        n: int,
+        decoys: Literal["fresh", "replayed"] = "fresh",
+        operands: Literal["ends", "marked"] = "ends",
+        equals: bool = False,
+        digits: int = 2,
+        split: Literal["ordered", "unordered"] = "ordered",
+        validation: float = 0.0,
+    ) -> None:
         if n < 2:
             raise ValueError(f"n must be at least 2, for the two operands, not {n}")
-        if decoys not in ("fresh", "replayed"):
-            raise ValueError(f"decoys must be fresh or replayed, not {decoys!r}")
-        self.n, self.decoys = n, decoys
-        self.max_length = 2 * n + 2
-        order = torch.from_numpy(np.random.RandomState(SPLIT_SEED).permutation(10_000)).long()
-        self.pairs = {"train": order[TEST_PAIRS:], "test": order[:TEST_PAIRS]}
-        self.splits: Mapping[str, int] = {split: len(pairs) for split, pairs in self.pairs.items()}
+        self.n, self.decoys, self.equals, self.digits, self.base = n, decoys, equals, digits, 10**digits
+        self.marked = operands == "marked"
+        self.mark = 10 + equals  # what marking adds to a digit's token
+        self.symbols = [*"0123456789", *"=" * equals, *(f"+{digit}" for digit in range(10 * self.marked))]
+        self.vocab_size, self.tail = len(self.symbols), digits + 1
+        self.max_length = (n + 1) * digits + equals
+        self.chance = 1 / self.base  # with one operand lost, the other's sum is one of so many
+
+        if self.base**2 <= pool.SIZE:
+            pairs = np.stack(np.divmod(np.random.RandomState(pool.SEED).permutation(self.base**2), self.base), axis=1)
+        else:
+            pairs = pool.distinct(lambda random, count: random.randint(self.base, size=(count, 2)), self.base**2)
+        twins = pairs.min(1).astype("int64") * self.base + pairs.max(1) if split == "unordered" else None
+        self.pool = pool.Pool(pairs, validation, twins)
+        self.splits: Mapping[str, int] = self.pool.splits
 
     def examples(self, draw: Draw) -> Batch:
-        pairs = self.pairs[draw.split].to(draw.index.device)[draw.index, None]
-        a, b = pairs // 100, pairs % 100
+        pairs = self.pool.take(draw)
         if self.decoys == "replayed" and draw.training:
-            decoys = noise.integers(noise.key(draw.seed, draw.step // REPLAYS, draw.row), 100, self.n - 2)
+            decoys = noise.integers(noise.key(draw.seed, draw.step // REPLAYS, draw.row), self.base, self.n - 2)
         else:
-            decoys = draw.integers(100, self.n - 2)
-        problem, answer = digits(torch.cat([a, decoys, b], dim=1), 2), digits(a + b, 3)
-        return Batch(torch.cat([problem, answer[:, :-1]], dim=1), answer)
+            decoys = draw.integers(self.base, self.n - 2)
+        numbers = torch.cat([pairs[:, :1], decoys, pairs[:, 1:]], dim=1)
+        is_operand = torch.zeros_like(numbers, dtype=torch.bool)
+        if self.marked:
+            is_operand.scatter_(1, draw.permutation(self.n, stream=1)[:, :2], True)
+            numbers = numbers.masked_scatter(is_operand, pairs).masked_scatter(~is_operand, decoys)
+        answer = spell(pairs.sum(1), self.tail)
+        return Batch(torch.cat([self._prompt(numbers, is_operand), answer[:, :-1]], dim=1), answer)
+
+    def _prompt(self, numbers: Tensor, marked: Tensor) -> Tensor:
+        tokens = (spell(numbers, self.digits) + self.mark * marked[..., None]).flatten(1)
+        return torch.cat([tokens, tokens.new_full((len(tokens), int(self.equals)), EQUALS)], dim=1)
+
+    def _read(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """(N, T) -> each number's digits (N, n, digits), and which numbers are the operands (N, n)."""
+        written = tokens[:, : self.n * self.digits].unflatten(1, (self.n, self.digits))
+        if self.marked:
+            return written % self.mark, written[..., 0] >= self.mark
+        return written, (torch.arange(self.n, device=tokens.device) % (self.n - 1) == 0).expand(len(tokens), -1)
+
+    def probe_targets(self, tokens: Tensor) -> tuple[str, Tensor]:
+        """What a model must carry along, as classes (N, k) for a probe to read."""
+        written, is_operand = self._read(tokens)
+        return "first operand", written[is_operand][::2]
+
+    def error_groups(self, tokens: Tensor) -> tuple[str, Tensor]:
+        """What makes a problem hard, as a count (N,) to group errors by."""
+        written, is_operand = self._read(tokens)
+        carry = carries = torch.zeros(len(tokens), dtype=torch.long, device=tokens.device)
+        for column in reversed(written[is_operand].unflatten(0, (-1, 2)).sum(1).unbind(1)):
+            carry = (column + carry) // 10
+            carries = carries + carry
+        return "carries", carries
 
     def objective(self, model: nn.Module, fast: bool = True) -> nn.Module:
         return AnswerObjective(model, fast)
 
     def ask(self, model: nn.Module, words: Sequence[str]) -> Answer:
+        """Marked operands are typed with a + in front."""
         for word in words:
-            if not re.fullmatch("[0-9]{1,2}", word):
-                raise ValueError(f"{word!r} is not a whole number from 0 to 99")
-        if len(words) != self.n:
-            example = " ".join(["63", *["7"] * (self.n - 2), "21"])
-            raise ValueError(f"this model was trained on n={self.n} numbers, not {len(words)}. Try: {example}")
-        numbers = [int(word) for word in words]
-        prompt = digits(torch.tensor([numbers], device=next(model.parameters()).device), 2)
-        with torch.no_grad():
-            given = int("".join(map(str, greedy(model, prompt, self.tail)[0].tolist())))
-        a, *decoys, b = numbers
-        between = f" (decoys {' '.join(map(str, decoys))})" if decoys else ""
-        return Answer(f"{a} + {b}{between}", str(given), str(a + b))
+            if not re.fullmatch(rf"\+{{0,{int(self.marked)}}}[0-9]{{1,{self.digits}}}", word):
+                raise ValueError(f"{word!r} is not a whole number from 0 to {self.base - 1}")
+        marks = [word[0] == "+" for word in words]
+        if len(words) != self.n or sum(marks) != 2 * self.marked:
+            wanted = f"n={self.n} numbers, " + ("two of them marked" if self.marked else f"not {len(words)}")
+            raise ValueError(f"this model was trained on {wanted}. Try: {' '.join(self.samples(1, 0)[0])}")
+        numbers = list(map(int, words))
+        tokens = greedy(model, self._prompt(torch.tensor([numbers]), torch.tensor([marks])), self.tail)[0]
+        given = "".join(self.symbols[token] for token in tokens).lstrip("0") or "0"
+        places = [i for i, mark in enumerate(marks) if mark] or [0, self.n - 1]
+        a, b = (numbers[i] for i in places)
+        decoys = " ".join(str(number) for i, number in enumerate(numbers) if i not in places)
+        return Answer(f"{a} + {b}{f' (decoys {decoys})' if decoys else ''}", given, str(a + b))
 
     def samples(self, count: int, seed: int) -> list[list[str]]:
-        tokens = Batches(self, "test", [seed], count).take(0, 0, 1).tokens[0, 0, :, : 2 * self.n]
-        return [[str(number) for number in row] for row in (10 * tokens[:, ::2] + tokens[:, 1::2]).tolist()]
+        written, is_operand = self._read(Batches(self, "test", [seed], count).take(0, 0, 1).tokens[0, 0])
+        numbers = (written * 10 ** torch.arange(self.digits - 1, -1, -1)).sum(-1)
+        rows = zip(numbers.tolist(), (is_operand & self.marked).tolist(), strict=True)
+        return [[f"{'+' * mark}{number}" for number, mark in zip(*row, strict=True)] for row in rows]

@@ -9,8 +9,10 @@ from torch.nn import functional as F
 from data.task import UNSCORED
 
 
+@torch.no_grad()
 def greedy(model: nn.Module, prompt: Tensor, count: int) -> Tensor:
     """(B, T) -> (B, count): the likeliest next token, fed back each time."""
+    prompt = prompt.to(next(model.parameters()).device)
     for _ in range(count):
         prompt = torch.cat([prompt, model(prompt, last=1).argmax(-1)], dim=1)
     return prompt[:, -count:]
@@ -36,9 +38,19 @@ class AnswerObjective(nn.Module):
 
         forced = logits.argmax(-1)
         # Greedy decoding sees the true prefix until its first mistake, so both are right on the same problems.
-        answer = forced if self.fast else greedy(model, tokens[:, : tokens.shape[1] - tail + 1], tail)
+        answer = forced if self.fast else self._decode(tokens, targets)
         problems = scored.any(1)
         solved = ((answer == targets) | ~scored).all(1) & problems
         scores["accuracy"] = (solved.sum(), problems.sum())
         scores["digit_accuracy"] = ((forced == targets).sum(), scored.sum())
         return scores
+
+    def _decode(self, tokens: Tensor, targets: Tensor) -> Tensor:
+        """One position at a time, with the model's own choice wherever the input would hold the right answer."""
+        tokens, start = tokens.clone(), tokens.shape[1] - targets.shape[1] + 1
+        choices = []
+        for end, target in enumerate(targets.unbind(1), start):
+            choices.append(greedy(self.model, tokens[:, :end], 1)[:, 0])
+            if end < tokens.shape[1]:
+                tokens[:, end] = choices[-1].where(tokens[:, end] == target, tokens[:, end])
+        return torch.stack(choices, dim=1)

@@ -38,17 +38,22 @@ class Draw:
     step: Tensor  # in the epoch
     row: Tensor  # in the batch
 
-    def integers(self, high: int, count: int) -> Tensor:
-        """(N, count) random integers below `high`, whatever the order or batch size. Equal calls give equal values."""
-        purpose = zlib.crc32(f"{self.split} {self.training}".encode())
+    def integers(self, high: int, count: int, stream: int = 0) -> Tensor:
+        """(N, count) random integers below `high`, whatever the order or batch size. Streams are independent."""
+        purpose = zlib.crc32(f"{self.split} {self.training}".encode()) + (stream << 32)
         return noise.integers(noise.key(self.seed, purpose, self.epoch, self.index), high, count)
+
+    def permutation(self, count: int, stream: int = 0) -> Tensor:
+        """(N, count): a random order of 0 to `count` - 1 for each example."""
+        return self.integers(2**62, count, stream).argsort()
 
 
 class Task(Protocol):
     vocab_size: int
     max_length: int  # of an input
     tail: int  # this many final positions hold every target
-    splits: Mapping[str, int]  # the number of examples in "train" and "test"
+    splits: Mapping[str, int]  # the number of examples in "train", "test" and perhaps "validation"
+    chance: float  # the accuracy of guessing
 
     def examples(self, draw: Draw) -> Batch:
         """N examples on the draw's device, as a pure function of the draw."""

@@ -12,12 +12,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from data import Task
+from data import MixedLengths, Task
 from experiments import catalog
 from experiments.errors import UserError, cause
 from experiments.settings import Cell, Component
 
-SUPPLIED = ("n", "vocab_size", "max_length")  # constructor arguments that come from the cell, not from a YAML file
+SUPPLIED = ("n", "validation", "vocab_size", "max_length")  # constructor arguments that come from the cell, not from a YAML file
 
 
 @functools.cache
@@ -40,13 +40,18 @@ def target(group: str, name: str, plugins: Path | None) -> Callable[..., Any]:
         raise UserError(f"{path}: cannot import {dotted}. {cause(error)}") from error
 
 
-def _construct(make: Callable[..., Any], arguments: Mapping[str, Any], **offered: int) -> Any:
+def _construct(make: Callable[..., Any], arguments: Mapping[str, Any], **offered: float) -> Any:
     accepted = inspect.signature(make).parameters
     return make(**arguments, **{name: value for name, value in offered.items() if name in accepted})
 
 
-def build_task(task: Component, n: int, plugins: Path | None) -> Task:
-    return _construct(target("task", task.name, plugins), task.arguments, n=n)
+def build_task(task: Component, n: int, plugins: Path | None, validation: float = 0.0, mixed: bool = True) -> Task:
+    """`min_n` is a setting of every task, and is met here. `mixed=False` ignores it."""
+    make, arguments = target("task", task.name, plugins), task.arguments
+    shortest = arguments.pop("min_n", None)
+    if shortest is None or not mixed:
+        return _construct(make, arguments, n=n, validation=validation)
+    return MixedLengths({k: _construct(make, arguments, n=k, validation=validation) for k in range(shortest, n + 1)})
 
 
 def build_model(model: Component, task: Task, plugins: Path | None) -> nn.Module:
@@ -54,8 +59,15 @@ def build_model(model: Component, task: Task, plugins: Path | None) -> nn.Module
     return _construct(make, model.arguments, vocab_size=task.vocab_size, max_length=task.max_length)
 
 
-def task_of(cell: Cell) -> Task:
-    return build_task(cell.settings.task, cell.settings.n, cell.plugins)
+def task_of(cell: Cell, n: int | None = None) -> Task:
+    """The cell's task, or that task at the single length `n`."""
+    settings = cell.settings
+    return _task(settings.task.model_dump_json(), n or settings.n, cell.plugins, settings.protocol.validation, not n)
+
+
+@functools.lru_cache(maxsize=2)  # one job asks several times, and a mix of lengths takes seconds to build
+def _task(task: str, n: int, plugins: Path | None, validation: float, mixed: bool) -> Task:
+    return build_task(Component.model_validate_json(task), n, plugins, validation, mixed)
 
 
 def objective_of(cell: Cell, task: Task, seed: int) -> nn.Module:

@@ -48,6 +48,8 @@ class Protocol(Checked):
     betas: list[Beta] = Field(min_length=2, max_length=2, description="AdamW's two decay rates")
     weight_decay: float = Field(ge=0, le=100, description="on everything but biases")
     clip: Annotated[float, Field(gt=0, le=10**6)] | None = Field(description="the largest gradient norm, or null")
+    warmup_steps: int = Field(0, ge=0, le=10**9, description="a warm-up in steps, whatever the task")
+    validation: float = Field(0.0, ge=0, le=0.5, description="the share of the training set to hold out")
 
 
 class Shape(Checked):
@@ -95,6 +97,7 @@ class Cell(Checked):
     record: list[int]  # epoch counts that get a result in passing
     source: str  # a hash of the model's and the task's code
     plugins: Path | None
+    chance: float | None = None
 
     @property
     def title(self) -> str:

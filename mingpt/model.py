@@ -1,22 +1,28 @@
 """A GPT decoder, with GPT-2's names for its parts. B is the batch, T the length and C the width."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mingpt.dropout import Dropout
+from mingpt.positions import rotate, sinusoidal
 
 
 class CausalSelfAttention(nn.Module):
     """Written out rather than fused: that suits short sequences, and works under `torch.vmap`."""
 
-    def __init__(self, width: int, heads: int, dropout: float) -> None:
+    def __init__(self, width: int, heads: int, dropout: float, rotary: bool = False) -> None:
         super().__init__()
         if width % heads:
             raise ValueError(f"width ({width}) must be a multiple of heads ({heads})")
-        self.heads = heads
+        if rotary and width // heads % 2:
+            raise ValueError(f"rotary positions turn pairs, so width / heads must be even, not {width // heads}")
+        self.heads, self.rotary = heads, rotary
         self.c_attn = nn.Linear(width, 3 * width)
         self.c_proj = nn.Linear(width, width)
+        self.softmax = nn.Softmax(dim=-1)  # a module, so that a hook can read the weights
         self.attn_dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, last: int) -> Tensor:
@@ -27,10 +33,12 @@ class CausalSelfAttention(nn.Module):
         q = F.linear(x[:, -last:], w_q, b_q)
         k, v = F.linear(x, w_kv, b_kv).chunk(2, dim=-1)
         q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in (q, k, v))
+        if self.rotary:
+            q, k = rotate(q, length), rotate(k, length)
 
         future = torch.full((last, length), -torch.inf, device=x.device).triu(length - last + 1)
         scores = q @ k.transpose(-2, -1) * q.shape[-1] ** -0.5 + future  # (B, heads, last, T)
-        mixed = self.attn_dropout(scores.softmax(-1)).to(v.dtype) @ v
+        mixed = self.attn_dropout(self.softmax(scores)).to(v.dtype) @ v
         return self.c_proj(mixed.transpose(1, 2).flatten(2))
 
 
@@ -70,14 +78,18 @@ class GPT(nn.Module):
         heads: int = 4,
         mlp: int | None = None,
         dropout: float = 0.1,
+        positions: Literal["learned", "sinusoidal", "rotary", "none"] = "learned",
+        position_std: float = 0.0,
     ) -> None:
         super().__init__()
-        self.max_length = max_length
+        self.positions = positions
+        self.max_length = max_length if positions == "learned" else None
         self.wte = nn.Embedding(vocab_size, width)
-        self.wpe = nn.Parameter(torch.zeros(max_length, width))
+        if positions == "learned":
+            self.wpe = nn.Parameter(torch.zeros(max_length, width))
         self.drop = Dropout(dropout)
         self.h = nn.ModuleList(
-            Block(CausalSelfAttention(width, heads, dropout), width, mlp or 4 * width, dropout) for _ in range(layers)
+            Block(CausalSelfAttention(width, heads, dropout, positions == "rotary"), width, mlp or 4 * width, dropout) for _ in range(layers)
         )
         self.ln_f = nn.LayerNorm(width)
         self.lm_head = nn.Linear(width, vocab_size, bias=False)
@@ -87,13 +99,19 @@ class GPT(nn.Module):
                 nn.init.normal_(module.weight, std=0.02)
             if isinstance(module, nn.Linear) and module.bias is not None:
                 nn.init.zeros_(module.bias)
+        if positions == "learned" and position_std:
+            nn.init.normal_(self.wpe, std=position_std)
 
     def embed(self, tokens: Tensor) -> Tensor:
         """(B, T) -> (B, T, C)"""
-        length = tokens.shape[1]
-        if length > self.max_length:
-            raise ValueError(f"this decoder reads at most {self.max_length} tokens, not {length}")
-        return self.drop(self.wte(tokens) + self.wpe[:length])
+        x, length = self.wte(tokens), tokens.shape[1]
+        if self.max_length and length > self.max_length:
+            raise ValueError(f"this decoder has learned {self.max_length} positions, not {length}")
+        if self.positions == "learned":
+            x = x + self.wpe[:length]
+        elif self.positions == "sinusoidal":
+            x = sinusoidal(x)
+        return self.drop(x)
 
     def states(self, x: Tensor, last: int | None = None) -> Tensor:
         """(B, T, C) -> (B, T, C), or (B, last, C): nothing reads the top block's other positions."""

@@ -1,6 +1,8 @@
-"""Recurrent models: the tanh, LSTM and GRU cells, and a language model around any of them."""
+"""Recurrent models: the classic cells, attention over their states, and minGRU."""
 
+from rnn.attention import AttentionRNN
 from rnn.cells import Cell, GRUCell, LSTMCell, TanhCell
+from rnn.mingru import MinGRU
 from rnn.model import GRU, LSTM, RNN, RecurrentModel
 
-__all__ = ["GRU", "LSTM", "RNN", "Cell", "GRUCell", "LSTMCell", "RecurrentModel", "TanhCell"]
+__all__ = ["GRU", "LSTM", "RNN", "AttentionRNN", "Cell", "GRUCell", "LSTMCell", "MinGRU", "RecurrentModel", "TanhCell"]

@@ -9,6 +9,11 @@ from torch import Tensor, nn
 State = tuple[Tensor, ...]  # the hidden vector comes first
 
 
+def chrono_bias(count: int, distance: int) -> Tensor:
+    """Biases for gates that keep a value, with time constants spread evenly up to `distance` (Tallec and Ollivier)."""
+    return nn.init.uniform_(torch.empty(count), 1, max(2, distance - 1)).log()
+
+
 class Cell(nn.Module):
     gates = 1
     vectors = 1  # in the state
@@ -24,6 +29,14 @@ class Cell(nn.Module):
     def update(self, x: Tensor, r: Tensor, state: State) -> State:
         """The next state, from the projected input `x` and the projected hidden vector `r`."""
         raise NotImplementedError
+
+    def initialise_to_remember(self, distance: int) -> None:
+        """Changes the initial weights, so that information and gradients travel that far."""
+        raise NotImplementedError
+
+    def _set_gate_bias(self, gate: int, bias: Tensor) -> None:
+        self.input.bias.data.view(self.gates, -1)[gate] = bias
+        self.recurrent.bias.data.view(self.gates, -1)[gate] = 0
 
     def forward(self, projected: Tensor, state: State | None = None) -> tuple[list[Tensor], State]:
         """Reads `self.input(x)`, time first: (T, B, gates * hidden) -> T hidden vectors and the final state."""
@@ -45,6 +58,17 @@ class TanhCell(Cell):
     def update(self, x: Tensor, r: Tensor, state: State) -> State:
         return (torch.tanh(x + r),)
 
+    def initialise_to_remember(self, distance: int) -> None:
+        """An orthogonal recurrence, and inputs small enough to leave the activation nearly linear."""
+        if not self.recurrent.weight.is_meta:
+            nn.init.orthogonal_(self.recurrent.weight)
+        self.input.weight.data.mul_(0.3)
+
+
+class SigmoidCell(TanhCell):
+    def update(self, x: Tensor, r: Tensor, state: State) -> State:
+        return (torch.sigmoid(x + r),)
+
 
 class LSTMCell(Cell):
     gates = 4
@@ -54,6 +78,11 @@ class LSTMCell(Cell):
         write, forget, candidate, read = (x + r).chunk(4, dim=-1)
         memory = forget.sigmoid() * state[1] + write.sigmoid() * candidate.tanh()
         return read.sigmoid() * memory.tanh(), memory
+
+    def initialise_to_remember(self, distance: int) -> None:
+        bias = chrono_bias(self.hidden, distance)
+        self._set_gate_bias(0, -bias)
+        self._set_gate_bias(1, bias)
 
 
 class GRUCell(Cell):
@@ -65,3 +94,6 @@ class GRUCell(Cell):
         reset, keep = (x_gates + r_gates).sigmoid().chunk(2, dim=-1)
         candidate = torch.tanh(x_candidate + reset * r_candidate)
         return (candidate + keep * (state[0] - candidate),)
+
+    def initialise_to_remember(self, distance: int) -> None:
+        self._set_gate_bias(1, chrono_bias(self.hidden, distance))

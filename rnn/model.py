@@ -1,20 +1,35 @@
-"""An embedding, one recurrent layer and a head. B is the batch and T the length."""
+"""An embedding, recurrent layers and a head. B is the batch and T the length."""
+
+from collections.abc import Callable
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from rnn.cells import Cell, GRUCell, LSTMCell, TanhCell
+from rnn.cells import Cell, GRUCell, LSTMCell, SigmoidCell, TanhCell
 
 
 class RecurrentModel(nn.Module):
-    cell_type: type[Cell]
+    """`remember` is the distance that the cells are initialised to carry information over, if any."""
 
-    def __init__(self, vocab_size: int, hidden: int, width: int = 128) -> None:
+    def __init__(
+        self,
+        cell: Callable[[int, int], Cell],
+        vocab_size: int,
+        hidden: int,
+        width: int = 128,
+        layers: int = 1,
+        remember: int | None = None,
+    ) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocab_size, width)
-        self.cell = self.cell_type(width, hidden)
+        self.cell = cell(width, hidden)
+        self.upper_cells = nn.ModuleList(cell(hidden, hidden) for _ in range(layers - 1))
         self.output = nn.Linear(hidden, vocab_size, bias=False)
+        for module in self.modules():
+            if remember and isinstance(module, Cell):
+                module.initialise_to_remember(remember)
 
     def embed(self, tokens: Tensor) -> Tensor:
         """(B, T) -> (B, T, width)"""
@@ -37,16 +52,45 @@ class RecurrentModel(nn.Module):
 
     def _recur(self, projected: Tensor, last: int | None = None) -> Tensor:
         outputs, _ = self.cell(projected)
+        for cell in self.upper_cells:
+            assert isinstance(cell, Cell)
+            outputs, _ = cell(cell.input(torch.stack(outputs)))
         return torch.stack(outputs[-last:] if last else outputs, dim=1)
 
 
 class RNN(RecurrentModel):
-    cell_type = TanhCell
+    def __init__(
+        self,
+        vocab_size: int,
+        hidden: int,
+        width: int = 128,
+        layers: int = 1,
+        activation: Literal["tanh", "sigmoid"] = "tanh",
+        init: Literal["torch", "orthogonal"] = "torch",
+        max_length: int = 100,
+    ) -> None:
+        cell = {"tanh": TanhCell, "sigmoid": SigmoidCell}[activation]
+        super().__init__(cell, vocab_size, hidden, width, layers, None if init == "torch" else max_length)
 
 
-class LSTM(RecurrentModel):
+class GatedModel(RecurrentModel):
+    cell_type: type[Cell]
+
+    def __init__(
+        self,
+        vocab_size: int,
+        hidden: int,
+        width: int = 128,
+        layers: int = 1,
+        init: Literal["torch", "chrono"] = "torch",
+        max_length: int = 100,
+    ) -> None:
+        super().__init__(self.cell_type, vocab_size, hidden, width, layers, None if init == "torch" else max_length)
+
+
+class LSTM(GatedModel):
     cell_type = LSTMCell
 
 
-class GRU(RecurrentModel):
+class GRU(GatedModel):
     cell_type = GRUCell

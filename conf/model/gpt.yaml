@@ -4,6 +4,8 @@ width: 128
 heads: 4
 mlp: ${times:4,${.width}}
 dropout: 0.1
+positions: learned  # or sinusoidal, rotary, none
+position_std: 0.0  # of learned positions at the start
 
 meta:
   dials: [layers, mlp]  # turned in this order until `size` is met
@@ -13,3 +15,5 @@ meta:
     heads: [1, 256]
     mlp: [1, 65536]
     dropout: [0, 0.99]
+    position_std: [0, 10]
+  implied: {positions: learned, position_std: 0.0}

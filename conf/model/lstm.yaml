@@ -1,9 +1,13 @@
 _target_: rnn.LSTM
 hidden: null
 width: 128
+layers: 1
+init: torch  # or chrono
 
 meta:
   dials: [hidden]
   limits:
     hidden: [1, 16384]
     width: [1, 8192]
+    layers: [1, 64]
+  implied: {layers: 1, init: torch}

@@ -1,9 +1,14 @@
 _target_: rnn.RNN
 hidden: null
 width: 128
+layers: 1
+activation: tanh  # or sigmoid
+init: torch  # or orthogonal
 
 meta:
   dials: [hidden]
   limits:
     hidden: [1, 16384]
     width: [1, 8192]
+    layers: [1, 64]
+  implied: {layers: 1, activation: tanh, init: torch}

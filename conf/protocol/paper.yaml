@@ -11,8 +11,11 @@ protocol:
   betas: [0.9, 0.95]
   weight_decay: 0.1
   clip: null
+  warmup_steps: 0
+  validation: 0.0
 
   meta:
+    implied: {warmup_steps: 0, validation: 0.0}
     record: [20, 50]  # epoch counts that get a result in passing
     exceptions:
       # The paper ran these on two GPUs. Each rank counted only its own digits, which doubled the schedule.

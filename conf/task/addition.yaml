@@ -3,3 +3,12 @@ defaults:
 
 _target_: data.Addition
 decoys: fresh
+operands: ends  # or marked
+equals: false
+digits: 2
+split: ordered  # or unordered
+
+meta:
+  limits:
+    digits: [1, 9]
+  implied: {operands: ends, equals: false, digits: 2, split: ordered}

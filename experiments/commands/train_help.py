@@ -49,4 +49,4 @@ def show(words: Sequence[str]) -> None:
     for group in ("model", "task"):
         for name, path in catalog.choices(group, plugins).items():
             own = [f"{group}.{key}" for key in catalog.read(path) if key not in ("_target_", "meta", "defaults")]
-            say(f"  {name:<12}{' '.join(own)}")
+            say(f"  {name:<16}{' '.join(own)}{' task.min_n' * (group == 'task')}")

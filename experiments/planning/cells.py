@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from experiments.building import build_task
+from experiments.building import build_task, task_of
 from experiments.errors import UserError, cause
 from experiments.options import Options
 from experiments.planning import composing, identity, sizing
@@ -15,6 +15,7 @@ from experiments.settings import MAX_SIZE, SIZES, Cell, Component, Extent, Proto
 
 AXES = ("task", "protocol", "model", "size", "n")  # what names a cell; any other departure is its variant
 BUILT_IN = {*Settings.model_fields, *Extent.model_fields, *Options.model_fields}
+MAX_LENGTHS = 128  # in a mix
 WIDEST_DIAL = (1, 2**20)  # for a dial with no limits of its own
 
 
@@ -41,6 +42,7 @@ class Resolver:
         implied = flatten(
             {group: config[group].get("meta", {}).get("implied", {}) for group in ("model", "task", "protocol")}
         )
+        implied["task.min_n"] = None
         cell = Cell(
             settings=settings,
             key=identity.cell_key(settings, implied, self.plugins),
@@ -50,14 +52,25 @@ class Resolver:
             source=identity.source_hash(settings, self.plugins),
             plugins=self.plugins,
         )
-        return cell, picked(Extent, config)
+        with _constructing("task", settings.task.name):
+            task = task_of(cell)
+        if settings.protocol.validation and "validation" not in task.splits:
+            raise UserError(
+                f"task={settings.task.name} makes no validation split. Give its constructor a `validation` argument, "
+                "or set protocol.validation=0."
+            )
+        return cell.model_copy(update={"chance": task.chance}), picked(Extent, config)
 
     def _settings(self, values: Mapping[str, Any], added: Collection[str]) -> tuple[Settings, dict[str, Any], int]:
         tree = composing.defaults(values, self.plugins)
         composing.apply(tree, values, added)
         config = composing.plain(tree)
         shape = picked(Shape, config)
+        picked(Extent, config)  # first, since other settings may be derived from it
         task = checked_component("task", config["task"], self.plugins)
+        shortest, lowest = task.arguments["min_n"], max(2, shape.n - MAX_LENGTHS + 1)
+        if shortest is not None and (type(shortest) is not int or not lowest <= shortest <= shape.n):
+            raise UserError(f"task.min_n={spelt(shortest)}: must be a whole number from {lowest} to n, {shape.n}.")
         dials, size, params = self._size(config["model"], task, shape, values)
 
         composing.apply(tree, {f"model.{dial}": value for dial, value in dials.items()})
@@ -89,7 +102,7 @@ class Resolver:
         limits = {dial: meta.get("limits", {}).get(dial, WIDEST_DIAL) for dial in meta.get("dials", [])}
         free = {dial: range(low, high + 1) for dial, (low, high) in limits.items() if dial not in by_hand}
         with _constructing("task", task.name):
-            built = build_task(task, shape.n, self.plugins)
+            built = build_task(task, shape.n, self.plugins, mixed=False)
 
         def count(dials: dict[str, int]) -> int:
             candidate = Component(name=model.name, **model.arguments | dials)

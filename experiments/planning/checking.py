@@ -54,6 +54,8 @@ def checked_component(group: str, section: Mapping[str, Any], plugins: Path | No
     arguments = {key: value for key, value in section.items() if key not in ("name", "_target_", "meta")}
     for key, value in arguments.items():
         name = f"{group}.{key}"
+        if name == "task.min_n":  # no constructor's argument: planning checks it against n
+            continue
         if key in SUPPLIED or not (key in parameters or takes_any):
             known = {f"{group}.{other}" for other in parameters if other not in SUPPLIED}
             raise UserError(f"{name}: there is no such setting for {group}={section['name']}. {nearest(name, known)}")

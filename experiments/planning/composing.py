@@ -44,6 +44,7 @@ def _compose_groups(choices: tuple[tuple[str, str], ...], plugins: Path | None) 
     chosen = config.pop("hydra").runtime.choices
     for group in COMPOSED:
         config[group] = {"name": chosen[group]} | OmegaConf.to_container(config.get(group, OmegaConf.create()))  # type: ignore[operator]
+    config.task.setdefault("min_n", None)  # every task has it
     return config
 
 

@@ -103,7 +103,7 @@ class Loop(Stepper):
             scores = [
                 evaluate(self.pack, batches, epoch, self.ranks)
                 for split, batches in self.splits.items()
-                if split != "train" or recorded
+                if split in ("validation", "test") or recorded
             ]
         weights = self.pack.weights() if recorded else []
         for i, member in self.alive:

@@ -14,6 +14,9 @@ class Schedule:
         self.steps = math.ceil(self.examples / settings.batch_size)  # in an epoch
 
     def rate(self, step: int) -> float:
+        return self._by_tokens(step) * min(1.0, (step + 1) / max(1, self.settings.protocol.warmup_steps))
+
+    def _by_tokens(self, step: int) -> float:
         protocol = self.settings.protocol
         epoch, index = divmod(step, self.steps)
         # This step's own tokens count, or the first rate would be 0.

@@ -1,0 +1,14 @@
+_target_: rnn.AttentionRNN
+hidden: null
+width: 128
+layers: 1
+attention: 64  # the width of the scoring network
+init: torch  # or chrono
+
+meta:
+  dials: [hidden]
+  limits:
+    hidden: [1, 65536]
+    width: [1, 8192]
+    layers: [1, 64]
+    attention: [1, 8192]

@@ -1,0 +1,24 @@
+# @package _global_
+epochs: 50
+lr: 1.0e-3  # for a model with no tuned rate below
+batch_size: 128
+
+protocol:
+  shuffle: true
+  warmup_targets: 0
+  warmup_steps: 30
+  cosine_epochs: ${epochs}
+  floor: 0.1
+  betas: [0.9, 0.95]
+  weight_decay: 0.1
+  clip: 1.0
+  validation: 0.1
+
+  meta:
+    exceptions:
+      - when: {model: [gpt]}
+        set: {model.position_std: 0.02}
+      - when: {model: [rnn]}
+        set: {model.init: orthogonal}
+      - when: {model: [lstm, gru, attention_rnn, mingru]}
+        set: {model.init: chrono}
