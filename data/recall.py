@@ -19,7 +19,9 @@ class Recall(SymbolicTask):
         self.n, self.values = n, values
 
         def tables(random: np.random.RandomState, count: int) -> np.ndarray:
-            chosen = np.sort(random.rand(count, keys).argsort(1)[:, :n], axis=1) + values  # sorted: one form for a table
+            chosen = (
+                np.sort(random.rand(count, keys).argsort(1)[:, :n], axis=1) + values
+            )  # sorted: one form for a table
             return np.stack([chosen, random.randint(values, size=(count, n))], axis=-1)
 
         pool = Pool(distinct(tables, possible=math.comb(keys, n) * values**n), validation)

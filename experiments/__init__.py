@@ -10,8 +10,18 @@ if TYPE_CHECKING:
     from experiments.reporting.figures import accuracy_figure, learning_curves
     from experiments.reporting.report import write_report
     from experiments.reporting.results import load_results
+    from experiments.reporting.views import setting_figure
 
-__all__ = ["LoadedRun", "UserError", "accuracy_figure", "learning_curves", "load_results", "load_run", "write_report"]
+__all__ = [
+    "LoadedRun",
+    "UserError",
+    "accuracy_figure",
+    "learning_curves",
+    "load_results",
+    "load_run",
+    "setting_figure",
+    "write_report",
+]
 
 # Imported on first use, so that `--help` waits for neither torch nor pandas.
 _HOMES = {
@@ -20,6 +30,7 @@ _HOMES = {
     "accuracy_figure": "reporting.figures",
     "learning_curves": "reporting.figures",
     "load_results": "reporting.results",
+    "setting_figure": "reporting.views",
     "write_report": "reporting.report",
 }
 

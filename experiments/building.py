@@ -17,7 +17,12 @@ from experiments import catalog
 from experiments.errors import UserError, cause
 from experiments.settings import Cell, Component
 
-SUPPLIED = ("n", "validation", "vocab_size", "max_length")  # constructor arguments that come from the cell, not from a YAML file
+SUPPLIED = (
+    "n",
+    "validation",
+    "vocab_size",
+    "max_length",
+)  # constructor arguments that come from the cell, not from a YAML file
 
 
 @functools.cache

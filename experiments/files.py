@@ -3,6 +3,7 @@
 import itertools
 import os
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 
 
@@ -19,6 +20,12 @@ def replace(path: Path, content: bytes | memoryview | str) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_all(folder: Path, contents: Mapping[str, bytes | str]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in contents.items():
+        replace(folder / name, content)
 
 
 def remove_drafts(folder: Path, name: str = "*") -> None:

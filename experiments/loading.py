@@ -12,7 +12,7 @@ from experiments.errors import UserError
 from experiments.runs.checkpoint import Checkpoint, Damaged
 from experiments.runs.folder import only_run
 from experiments.runs.record import Result
-from experiments.settings import Settings
+from experiments.settings import Cell, Settings
 
 
 class RunSettings(Settings):
@@ -27,6 +27,7 @@ class LoadedRun:
     task: Task
     settings: RunSettings
     results: list[Result]
+    cell: Cell
 
 
 def load_run(path: str | os.PathLike[str], plugins: str | os.PathLike[str] | None = None) -> LoadedRun:
@@ -56,4 +57,4 @@ def load_run(path: str | os.PathLike[str], plugins: str | os.PathLike[str] | Non
     objective = objective_of(cell, task, record.seed)
     objective.load_state_dict(member.weights)
     settings = RunSettings(**dict(cell.settings), seed=record.seed, epochs=len(member.metrics))
-    return LoadedRun(run.path, objective.get_submodule("model").eval(), task, settings, record.results)
+    return LoadedRun(run.path, objective.get_submodule("model").eval(), task, settings, record.results, cell)

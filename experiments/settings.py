@@ -55,7 +55,7 @@ class Protocol(Checked):
 class Shape(Checked):
     """What sizing needs to know."""
 
-    n: int = Field(ge=2, le=MAX_N, description="numbers in a problem: two operands and n - 2 decoys")
+    n: int = Field(ge=2, le=MAX_N, description="the length of a problem: for addition, two operands and n - 2 decoys")
     size: Size = Field(description="parameters: full (400,000), half (200,000) or a number")
 
 
@@ -102,7 +102,8 @@ class Cell(Checked):
     @property
     def title(self) -> str:
         settings = self.settings
-        return f"{settings.model.name} {settings.size} n={settings.n} {self.variant}".strip()
+        unusual = [part.name for part in (settings.task, settings.protocol) if part.name not in ("addition", "paper")]
+        return " ".join([*unusual, settings.model.name, str(settings.size), f"n={settings.n}", self.variant]).strip()
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

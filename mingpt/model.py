@@ -89,7 +89,8 @@ class GPT(nn.Module):
             self.wpe = nn.Parameter(torch.zeros(max_length, width))
         self.drop = Dropout(dropout)
         self.h = nn.ModuleList(
-            Block(CausalSelfAttention(width, heads, dropout, positions == "rotary"), width, mlp or 4 * width, dropout) for _ in range(layers)
+            Block(CausalSelfAttention(width, heads, dropout, positions == "rotary"), width, mlp or 4 * width, dropout)
+            for _ in range(layers)
         )
         self.ln_f = nn.LayerNorm(width)
         self.lm_head = nn.Linear(width, vocab_size, bias=False)

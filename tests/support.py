@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from experiments import load_run
+from experiments import catalog, load_run
 from experiments.commands import main
 from experiments.runs.folder import find_runs
 
@@ -17,7 +17,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 PLUGINS = f"plugins={FIXTURES / 'plugins'}"
 SMALL = "n=3 batch_size=1000 epochs=2 accelerator=cpu"  # nine steps in an epoch
 TINY = {"gpt": "model=gpt model.width=8 model.heads=2 model.layers=1 model.mlp=16"} | {
-    name: f"model={name} model.width=4 model.hidden=8" for name in ("rnn", "lstm", "gru")
+    name: f"model={name} model.width=4 model.hidden=8" for name in catalog.choices("model") if name != "gpt"
 }
 GPT, GRU = TINY["gpt"], TINY["gru"]
 

@@ -82,17 +82,10 @@ def ours(case: Case, seeds: int) -> Timing:
 
 
 def arithmetic(case: Case) -> int:
-    """Floating-point operations in the matrix products of one training step."""
-    from torch.utils.flop_counter import FlopCounterMode
-
-    from data import Batches
-    from experiments.building import objective_of, task_of
     from experiments.planning.plan import make_plan
+    from experiments.training.compute import epoch_flops
 
     out = tempfile.gettempdir()  # planning writes nothing
-    cell = make_plan([f"model={case.model}", f"size={case.size}", f"n={case.n}", f"out={out}"]).jobs[0].cell
-    task = task_of(cell)
-    tokens, targets = Batches(task, "train", [0], 128, training=True).take(0, 0, 1)
-    with FlopCounterMode(display=False) as counter:
-        objective_of(cell, task, seed=0)(tokens[0, 0], targets[0, 0])["loss"][0].backward()
-    return counter.get_total_flops()
+    return epoch_flops(
+        make_plan([f"model={case.model}", f"size={case.size}", f"n={case.n}", f"out={out}"]).jobs[0].cell
+    )

@@ -13,9 +13,12 @@ from experiments.terminal import complain, say
 
 COMMANDS = {
     "train": "train one run or a sweep",
+    "tune": "choose learning rates on validation data, then train",
     "report": "write tables and figures from run folders",
     "status": "list what is finished, running, queued or failed",
     "predict": "show a trained model's answer",
+    "evaluate": "test trained models at other lengths",
+    "explain": "draw why a run succeeded or failed",
     "bench": "time training against stock Lightning",
 }
 
@@ -23,7 +26,7 @@ COMMANDS = {
 def _overview() -> None:
     say("usage: decoylab COMMAND [--help] ...\n")
     for name, purpose in COMMANDS.items():
-        say(f"  {name:<9}{purpose}")
+        say(f"  {name:<10}{purpose}")
     say("\nexample: decoylab train model=gpt n=7")
 
 

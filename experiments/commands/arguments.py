@@ -14,12 +14,27 @@ class Parser(argparse.ArgumentParser):
             f"decoylab {command}", description=description, epilog=f"example: decoylab {command} {example}"
         )
 
+    def add_out(self, default: str) -> None:
+        self.add_argument("--out", type=_folder, default=default, help=f"the folder to write (default: {default})")
+
+    def add_device(self) -> None:
+        self.add_argument("--device", choices=("auto", "cpu", "gpu", "cuda"), default="auto", help="(default: auto)")
+
+    def add_plugins(self) -> None:
+        self.add_argument("--plugins", type=path, help="the plug-in folder, if it has moved since training")
+
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See {self.prog} --help.")
 
 
 def path(text: str) -> Path:
     return Path(text).expanduser()
+
+
+def _folder(text: str) -> Path:
+    if path(text).exists() and not path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is a file; name a folder")
+    return path(text)
 
 
 def between(low: int, high: int) -> Callable[[str], int]:

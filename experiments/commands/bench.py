@@ -1,4 +1,4 @@
-"""Time our training and stock Lightning's in turn, on the same cells at a batch of 128."""
+"""Time our training and stock Lightning's in turn, on the same cells at a batch of 128. A CPU gets one thread."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,6 @@ from experiments import provenance
 from experiments.benchmark import contest
 from experiments.benchmark.contestants import Case
 from experiments.commands.arguments import Parser, between
-from experiments.errors import UserError
 from experiments.settings import SIZES
 from experiments.terminal import counted, say
 
@@ -17,9 +16,7 @@ MODELS = ("gpt", "rnn", "lstm", "gru")  # those that the baseline has
 
 def main(words: Sequence[str]) -> int:
     parser = Parser("bench", __doc__, "--device cpu --models gpt gru --sizes half")
-    parser.add_argument(
-        "--device", choices=("auto", "cpu", "gpu", "cuda"), default="auto", help="a CPU gets one thread"
-    )
+    parser.add_device()
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--n", type=between(2, 100), default=7, help="numbers in a problem (default: 7)")
@@ -30,9 +27,9 @@ def main(words: Sequence[str]) -> int:
 
     import torch
 
-    gpu = args.device != "cpu" and torch.cuda.is_available()
-    if not gpu and args.device in ("gpu", "cuda"):
-        raise UserError(f"--device {args.device}: torch sees no CUDA GPU here. Use --device cpu.")
+    from experiments.training.hardware import pick_device
+
+    gpu = pick_device(args.device).type == "cuda"
     epochs = args.epochs or (5 if gpu else 1)
     processor = f"{provenance.processor()}, {counted(psutil.cpu_count() or 1, 'core')}"
     say(f"Hardware: {torch.cuda.get_device_name()}; {processor}" if gpu else f"Hardware: {processor}, one thread")

@@ -1,6 +1,7 @@
 """What a training command says when it ends, from what is on disk."""
 
 import contextlib
+import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,37 +22,42 @@ SAMPLES = 5
 def conclude(plan: Plan, failures: Mapping[Path, str]) -> int:
     """Returns the exit status: 1 unless every run has all its results."""
     records: dict[Run, Record] = {}
-    problems: list[str] = []
     for job in plan.jobs:
-        causes: dict[str, list[int]] = {}
         for seed, run in zip(job.seeds, job.runs, strict=True):
-            try:
+            with contextlib.suppress(UserError):  # shown as a problem below
                 records[run] = job.record(seed)
-                why = _shortfall(job, run, records[run], failures.get(run.path))
-            except UserError as error:
-                why = str(error)
-            if why:
-                causes.setdefault(why, []).append(seed)
-        problems += [f"{job.only(seeds).title}: {why}" for why, seeds in causes.items()]
-
-    out = plan.options.out
-    is_lone = len(plan.jobs) == 1 and len(plan.jobs[0].seeds) == 1
+    out, first = plan.options.out, plan.jobs[0]
+    is_lone = len(plan.jobs) == len(first.seeds) == 1
     if not is_lone:
         _show_sweep(plan, records)
-    elif not problems:
-        _show_run(plan.jobs[0], records[plan.jobs[0].runs[0]])
-    reportable = [run for run, record in records.items() if record.results or record.status == "diverged"]
-    if reportable and (plan.experiment or plan.options.launcher):
+    elif (record := records.get(first.runs[0])) and all(map(record.result, first.epochs)):
+        _show_run(first, record)
+    has_rows = any(record.results or record.status == "diverged" for record in records.values())
+    if has_rows and plan.report:
         from experiments.reporting.report import write_report
         from experiments.reporting.results import results_of
 
-        results = results_of([run for run in records if run.path.exists()])
-        say(f"\nReport: {write_report(results, out / 'reports' / (plan.experiment or 'sweep'))}")
-    elif reportable and not is_lone:
+        say(f"\nReport: {write_report(results_of(records), out / 'reports' / plan.report, **plan.view)}")
+    elif has_rows and not is_lone:
         say(f"\nFor tables and figures: decoylab report {shlex.quote(str(out))} --out report")
-    for problem in problems:
-        complain(problem)
-    return 1 if problems else 0
+    return int(show_problems(plan, failures))
+
+
+def show_problems(plan: Plan, failures: Mapping[Path, str]) -> bool:
+    """Names each run that lacks a result, with the cause. Returns whether there was one."""
+    found = False
+    for job in plan.jobs:
+        causes: dict[str | None, list[int]] = {}
+        for seed, run in zip(job.seeds, job.runs, strict=True):
+            try:
+                why = _shortfall(job, run, job.record(seed), failures.get(run.path))
+            except UserError as error:
+                why = str(error)
+            causes.setdefault(why, []).append(seed)
+        for why in filter(None, causes):
+            found = True
+            complain(f"{job.only(causes[why]).title}: {why}")
+    return found
 
 
 def _shortfall(job: Job, run: Run, record: Record, failure: str | None) -> str | None:
@@ -80,6 +86,11 @@ def _show_run(job: Job, record: Record) -> None:
                     f"  {split + ' accuracy':<15}{accuracy:8.2%}"
                     + (f"   paper {published[i]:.2%}" if published else "")
                 )
+        for name, accuracy in result.scores.items():
+            if part := re.fullmatch(r"(validation|test_n\d+)_accuracy", name):
+                say(f"  {part[1].replace('_n', ' at n='):<15}{accuracy:8.2%}")
+    if job.cell.chance is not None:
+        say(f"  {'chance':<15}{job.cell.chance:8.2%}")
     with contextlib.suppress(UserError):  # keep=results leaves no model to ask
         run = load_run(job.runs[0].path, job.cell.plugins)
         say(f"\nTest problems, after {run.settings.epochs} epochs:")

@@ -10,8 +10,10 @@ from experiments.terminal import say
 def main(words: Sequence[str]) -> int:
     parser = Parser("predict", __doc__, "runs 63 7 21")
     parser.add_argument("run", type=path, help="a run's folder, or a folder that holds just one run")
-    parser.add_argument("numbers", nargs="+", help="the first operand, the decoys and the second operand")
-    parser.add_argument("--plugins", type=path, help="the run's plug-in folder, if it has moved")
+    parser.add_argument(
+        "numbers", nargs="+", help="the problem: for addition, the first operand, the decoys and the second"
+    )
+    parser.add_plugins()
     args = parser.parse_args(words)
 
     from experiments.loading import load_run

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 
 from experiments.commands.arguments import Parser, path
-from experiments.errors import UserError
 from experiments.terminal import say, warn
 
 
 def main(words: Sequence[str]) -> int:
     parser = Parser("report", __doc__, "runs --out report")
     parser.add_argument("runs", type=path, nargs="+", help="folders of runs, or results.csv files")
-    parser.add_argument("--out", type=path, default="report", help="the folder to write (default: report)")
+    parser.add_out("report")
+    parser.add_argument("--x", help="add a figure with this setting on the x axis, or `compute`")
+    parser.add_argument("--legend", help="and this one in its legend (default: model)")
     args = parser.parse_args(words)
-    if args.out.exists() and not args.out.is_dir():
-        raise UserError(f"--out {args.out} is a file. Name a folder.")
 
     from experiments.reporting.report import write_report
     from experiments.reporting.results import load_results
@@ -21,5 +20,5 @@ def main(words: Sequence[str]) -> int:
     results = load_results(*args.runs)
     for warning in results.attrs["warnings"]:
         warn(warning)
-    say(f"Report: {write_report(results, args.out)}")
+    say(f"Report: {write_report(results, args.out, args.x, args.legend)}")
     return 0

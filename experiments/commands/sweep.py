@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+from pathlib import Path
 
 from experiments import files, signals
 from experiments.commands import outcome
@@ -19,6 +20,13 @@ from experiments.training.hardware import Hardware, gpu_count
 
 
 def carry_out(plan: Plan) -> int:
+    """Returns the exit status."""
+    failures = execute(plan)
+    return failures if isinstance(failures, int) else outcome.conclude(plan, failures)
+
+
+def execute(plan: Plan) -> dict[Path, str] | int:
+    """Returns why runs failed, by folder. If it did not see them to their end, it returns an exit status instead."""
     options = plan.options
     for job in plan.jobs:
         if job.cell.settings.batch_size < options.ranks:
@@ -30,12 +38,17 @@ def carry_out(plan: Plan) -> int:
     return _on_slurm(plan, options.launcher) if options.launcher else _on_this_machine(plan)
 
 
-def _on_this_machine(plan: Plan) -> int:
+def _on_this_machine(plan: Plan) -> dict[Path, str] | int:
     options = allocation.adopt(plan.options)
     gpu = gpu_count(options) > 0
     if not gpu:  # a GPU's memory is the concern of the process that trains on it
         for job in plan.jobs:
-            capacity.check_memory(job.cell, options, Hardware.choose(gpu, job.cell.settings.precision))
+            try:
+                capacity.check_memory(job.cell, options, Hardware.choose(gpu, job.cell.settings.precision))
+            except UserError:
+                raise
+            except Exception:  # a fault in a model: its run will fail alone, with a log
+                continue
     signals.listen()
     with process.started_ranks(options) as ranks:
         jobs = [] if ranks.rank else _prepare(plan, options, gpu)
@@ -46,10 +59,10 @@ def _on_this_machine(plan: Plan) -> int:
     if signals.received():
         return allocation.leave()
     signals.release()
-    return outcome.conclude(plan, display.failures)
+    return display.failures
 
 
-def _on_slurm(plan: Plan, slurm: Slurm) -> int:
+def _on_slurm(plan: Plan, slurm: Slurm) -> dict[Path, str] | int:
     options = plan.options
     if allocation.is_rank():
         raise UserError("launcher=slurm submits jobs of its own. Run it without srun, or leave launcher out.")
@@ -66,7 +79,7 @@ def _on_slurm(plan: Plan, slurm: Slurm) -> int:
         say(f"The jobs do not need this terminal. To look at them: decoylab status {shlex.quote(str(options.out))}")
         return signals.received() and 128 + signals.received()
     signals.release()
-    return outcome.conclude(plan, display.failures)
+    return display.failures
 
 
 def _records(job: Job) -> list[Record]:

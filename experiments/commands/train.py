@@ -17,7 +17,7 @@ def main(words: Sequence[str]) -> int:
     if "-h" in words or "--help" in words:
         train_help.show(words)
         return 0
-    overrides, show_config = _split_flags(words)
+    overrides, show_config = split_flags(words)
     with signals.restored():
         signals.listen(signals.WARNINGS)
         from experiments.commands import sweep  # imports torch
@@ -40,7 +40,7 @@ def main(words: Sequence[str]) -> int:
         return 0
 
 
-def _split_flags(words: Sequence[str]) -> tuple[list[str], bool]:
+def split_flags(words: Sequence[str]) -> tuple[list[str], bool]:
     """The overrides, and whether --cfg was given. -m is accepted, but a sweep does not need it."""
     overrides, show_config = [], False
     rest = iter(words)

@@ -38,7 +38,7 @@ def show(words: Sequence[str]) -> None:
         say(f"  {group}={'|'.join(catalog.choices(group, plugins))}")
     say("\nexperiments:")
     for name, path in catalog.choices("experiment", plugins).items():
-        say(f"  {name:<12}{catalog.read(path).get('description', '')}")
+        say(f"  {name:<16}{catalog.read(path).get('description', '')}")
 
     defaults = catalog.read(catalog.ROOT / "config.yaml") | catalog.read(catalog.locate("protocol", "paper"))
     _describe("settings", [Shape, Extent, Settings], defaults)

@@ -54,12 +54,13 @@ class Resolver:
         )
         with _constructing("task", settings.task.name):
             task = task_of(cell)
+            chance = task.chance
         if settings.protocol.validation and "validation" not in task.splits:
             raise UserError(
                 f"task={settings.task.name} makes no validation split. Give its constructor a `validation` argument, "
                 "or set protocol.validation=0."
             )
-        return cell.model_copy(update={"chance": task.chance}), picked(Extent, config)
+        return cell.model_copy(update={"chance": chance}), picked(Extent, config)
 
     def _settings(self, values: Mapping[str, Any], added: Collection[str]) -> tuple[Settings, dict[str, Any], int]:
         tree = composing.defaults(values, self.plugins)

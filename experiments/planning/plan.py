@@ -26,7 +26,8 @@ MAX_RUNS = 100_000
 class Plan:
     jobs: list[Job]  # everything that was asked for, finished or not
     options: Options
-    experiment: str | None
+    report: str | None  # its name, if the command ends with one
+    view: dict[str, str]  # the x and legend of an extra figure in it
     notes: list[str]
 
 
@@ -37,10 +38,11 @@ def make_plan(words: Sequence[str]) -> Plan:
         raise UserError(f"plugins={plugins}: there is no such folder.")
     experiment = overrides.single(typed, "experiment")
     typed.pop("experiment", None)
-    lines = [typed]
+    lines, view = [typed], {}
     if experiment is not None:
         path = catalog.locate("experiment", str(experiment), plugins)
         lines = overrides.narrow(overrides.experiment_lines(path), typed)
+        view = {name: str(value) for name, value in catalog.read(path).items() if name in ("x", "legend")}
     options = _options(lines, plugins)
 
     resolver = Resolver(plugins)
@@ -70,7 +72,7 @@ def make_plan(words: Sequence[str]) -> Plan:
         Job(cell=cells[key], folder=folders[key], seeds=sorted(seeds), epochs=list(epochs))
         for (key, epochs), seeds in together.items()
     ]
-    return Plan(jobs, options, experiment, list(resolver.notes))
+    return Plan(jobs, options, experiment or ("sweep" if options.launcher else None), view, list(resolver.notes))
 
 
 def _options(lines: list[overrides.Line], plugins: Path | None) -> Options:

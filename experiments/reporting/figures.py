@@ -1,41 +1,25 @@
-"""Accuracy against n, and learning curves. No pyplot, so nothing global changes."""
+"""The paper's figures, accuracy against n, and learning curves."""
 
-import io
-import itertools
-import math
-import textwrap
-from typing import Any
-
-import matplotlib
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
 from experiments.errors import UserError
-from experiments.reporting.summary import MODEL_ORDER, labelled, published, sections, size_title
+from experiments.reporting.drawing import (
+    GREY,
+    Style,
+    accuracy_panels,
+    add_legend,
+    draw_seeds,
+    seed_key,
+    some,
+    styles_of,
+)
+from experiments.reporting.summary import labelled, published, section_title, sections
 from experiments.settings import size_name
-from experiments.terminal import harmless
 
-# Okabe and Ito's colours for colour-blind readers. Each series has a marker of its own as well.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
-MAX_PANELS = 12
-WIDTH = 7.0  # inches: two columns of a journal's page
-GREY = "#555555"
-
-
-class PaperFigure(Figure):
-    def savefig(self, *args: Any, **kwargs: Any) -> None:
-        with matplotlib.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):  # journals refuse Type 3 fonts
-            super().savefig(*args, **kwargs)
-
-    def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png", dpi=120)
-        return buffer.getvalue()
+N_LABEL = "Length of a problem, n"
 
 
 def accuracy_figure(results: pd.DataFrame, size: str | int | None = None, task: str | None = None) -> Figure:
@@ -58,42 +42,34 @@ def _section(results: pd.DataFrame, size: str | int | None, task: str | None) ->
 
 
 def draw_accuracy(frame: pd.DataFrame) -> Figure:
-    styles = _styles(frame)
+    styles, counts = styles_of(frame["series"]), some(sorted(frame["epochs"].unique()))
     lengths = sorted(frame["n"].unique())
     gap = min(np.diff(lengths), default=1)
-    figure, panels = _panels(frame, "epochs", 2, 2.7, "Numbers in a problem, n")
-    has_paper = False
-    for epochs, axes in panels.items():
-        axes.set_title(f"{epochs} epochs", fontsize=9)
+    figure, panels = accuracy_panels(section_title(frame), [f"{epochs} epochs" for epochs in counts], N_LABEL)
+    keys = seed_key()
+    for epochs, axes in zip(counts, panels, strict=True):
         for series, rows in frame[frame["epochs"] == epochs].groupby("series", sort=False):
-            style = styles[series]
             # Side by side, or series with equal scores would hide each other.
             shift = gap * min(0.07, 0.4 / len(styles)) * (list(styles).index(series) - (len(styles) - 1) / 2)
-            medians = 100 * rows.groupby("n")["test_accuracy"].median()
-            axes.plot(medians.index + shift, medians, linewidth=1.4, markersize=4, zorder=3, **style)
-            axes.scatter(rows["n"] + shift, 100 * rows["test_accuracy"], 7, style["color"], alpha=0.45, linewidths=0)
+            draw_seeds(axes, rows["n"] + shift, rows["test_accuracy"], styles[series])
             if paper := {n + shift: 100 * value[1] for n, own in rows.groupby("n") if (value := published(own))}:
-                has_paper = True
-                axes.plot(list(paper), list(paper.values()), **_as_paper(style))
+                axes.plot(list(paper), list(paper.values()), **_as_paper(styles[series]))
+                keys["the paper"] = Line2D([], [], **_as_paper({"color": GREY, "marker": "o"}))
         axes.set_xlim(lengths[0] - 0.5 * gap, lengths[-1] + 0.5 * gap)
         if len(lengths) <= 12:
             axes.set_xticks(lengths)
-    keys = {"one seed": Line2D([], [], linestyle="", marker="o", markersize=2.5, color=GREY, alpha=0.6)}
-    if has_paper:
-        keys["the paper"] = Line2D([], [], **_as_paper({"color": GREY, "marker": "o"}))
-    _legend(figure, styles, keys)
+    add_legend(figure, styles, keys)
     return figure
 
 
 def draw_curves(frame: pd.DataFrame) -> Figure:
-    styles = _styles(frame)
-    figure, panels = _panels(frame, "n", 2 if frame["n"].nunique() == 4 else 3, 1.9, "Epoch")
-    has_paper = False
-    for n, axes in panels.items():
-        axes.set_title(f"n = {n}", fontsize=9)
+    styles, lengths = styles_of(frame["series"]), some(sorted(frame["n"].unique()))
+    figure, panels = accuracy_panels(section_title(frame), [f"n = {n}" for n in lengths], "Epoch")
+    keys = {"one seed": Line2D([], [], linewidth=0.5, color=GREY)}
+    for n, axes in zip(lengths, panels, strict=True):
         for series, rows in frame[frame["n"] == n].groupby("series", sort=False):
             style = styles[series]
-            curves = pd.DataFrame({seed: _curve(own) for seed, own in rows.groupby("seed")}).sort_index()
+            curves = pd.DataFrame({seed: _curve(own) for seed, own in _longest(rows).groupby("seed")}).sort_index()
             if curves.empty:
                 continue
             axes.plot(curves.index, curves, color=style["color"], linewidth=0.5, alpha=0.3)
@@ -101,13 +77,15 @@ def draw_curves(frame: pd.DataFrame) -> Figure:
             marks = (list(styles).index(series) * every // len(styles) % len(curves), every)
             axes.plot(curves.index, curves.median(axis=1), linewidth=1.3, markersize=3.5, markevery=marks, **style)
             if paper := {e: 100 * value[1] for e, own in rows.groupby("epochs") if (value := published(own))}:
-                has_paper = True
                 axes.plot(list(paper), list(paper.values()), zorder=4, **_as_paper(style, line=""))
-    keys = {"one seed": Line2D([], [], linewidth=0.5, color=GREY)}
-    if has_paper:
-        keys["the paper"] = Line2D([], [], **_as_paper({"color": GREY, "marker": "o"}, line=""))
-    _legend(figure, styles, keys)
+                keys["the paper"] = Line2D([], [], **_as_paper({"color": GREY, "marker": "o"}, line=""))
+    add_legend(figure, styles, keys)
     return figure
+
+
+def _longest(rows: pd.DataFrame) -> pd.DataFrame:
+    """Where the schedule follows `epochs`, each count is a run of its own, and their curves must not be spliced."""
+    return rows[rows["cell"] == rows.loc[rows["epochs"].idxmax(), "cell"]]
 
 
 def _curve(rows: pd.DataFrame) -> pd.Series:
@@ -118,53 +96,5 @@ def _curve(rows: pd.DataFrame) -> pd.Series:
     return pd.Series(points, dtype=float)
 
 
-def _styles(frame: pd.DataFrame) -> dict[str, dict[str, Any]]:
-    """The paper's models keep their colours from figure to figure."""
-    series = list(frame["series"].unique())
-    usual = {model.upper(): i for i, model in enumerate(MODEL_ORDER) if model.upper() in series}
-    spare = (i for i in itertools.count() if i not in usual.values())
-    slots = {name: usual[name] if name in usual else next(spare) for name in series}
-    return {
-        name: {"color": COLOURS[i % len(COLOURS)], "marker": MARKERS[i % len(MARKERS)]} for name, i in slots.items()
-    }
-
-
-def _as_paper(style: dict[str, Any], line: str = ":") -> dict[str, Any]:
+def _as_paper(style: Style, line: str = ":") -> Style:
     return style | {"linestyle": line, "linewidth": 0.9, "markersize": 5.5, "markerfacecolor": "none", "mew": 0.8}
-
-
-def _panels(frame: pd.DataFrame, by: str, columns: int, height: float, x_label: str) -> tuple[Figure, dict[int, Axes]]:
-    """A panel for each value of `by`, or for an even selection of too many."""
-    values = sorted(frame[by].unique())
-    values = [values[round(i)] for i in np.linspace(0, len(values) - 1, min(len(values), MAX_PANELS))]
-    columns = min(columns, len(values))
-    rows = math.ceil(len(values) / columns)
-    figure = PaperFigure(figsize=(WIDTH if columns > 1 else 5.2, height * rows + 0.7), layout="constrained")
-    figure.suptitle(_plain(f"{frame['task'].iloc[0].capitalize()}: {size_title(frame['size'].iloc[0])}"), fontsize=10)
-    panels = {value: figure.add_subplot(rows, columns, i + 1) for i, value in enumerate(values)}
-    for i, axes in enumerate(panels.values()):
-        axes.set_ylim(-4, 104)
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-        axes.tick_params(labelsize=8, labelleft=i % columns == 0)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(axis="y", color="#E5E5E5", linewidth=0.6)
-        axes.set_axisbelow(True)
-        if i % columns == 0:
-            axes.set_ylabel("Test accuracy (%)", fontsize=9)
-        if i + columns >= len(values):
-            axes.set_xlabel(x_label, fontsize=9)
-    return figure, panels
-
-
-def _legend(figure: Figure, styles: dict[str, dict[str, Any]], keys: dict[str, Line2D]) -> None:
-    entries = {textwrap.fill(name, 70): Line2D([], [], markersize=4, **style) for name, style in styles.items()} | keys
-    width, height = figure.get_size_inches()
-    longest = max(len(line) for name in entries for line in name.splitlines())
-    columns = max(1, min(len(entries), int(width / (0.4 + 0.065 * longest))))
-    figure.set_size_inches(width, height + 0.18 * math.ceil(sum(name.count("\n") + 1 for name in entries) / columns))
-    labels = list(map(_plain, entries))
-    figure.legend(entries.values(), labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=8)
-
-
-def _plain(text: str) -> str:
-    return harmless(text).replace("$", r"\$")  # or Matplotlib reads it as mathematics

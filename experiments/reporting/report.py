@@ -1,42 +1,49 @@
 """A report's folder: results.csv, tables, figures, and the page that ties them together."""
 
-import io
 import os
 import re
-import warnings
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
 from experiments import files
-from experiments.reporting import figures, paper, tables
+from experiments.reporting import figures, paper, tables, views
+from experiments.reporting.drawing import rendered
 from experiments.reporting.results_file import csv_text
-from experiments.reporting.summary import labelled, sections, size_title
+from experiments.reporting.summary import labelled, section_title, sections
 from experiments.reporting.tables import markdown_text
 from experiments.terminal import counted, spans
 
 NUMBERS = {("addition", "full"): "1", ("addition", "half"): "2"}  # as in the paper
 PAGE = "report.md"
-MADE = re.compile(r"\]\(((?:table|figure|curves|comparison)[\w-]*\.(?:md|tex|png|pdf))\)")
+MADE = re.compile(r"\]\(((?:table|figure|curves|comparison|differences)[\w-]*\.(?:md|tex|png|pdf))\)")
 
 
-def write_report(results: pd.DataFrame, out: str | os.PathLike[str]) -> Path:
-    """Returns the page's path."""
+def write_report(
+    results: pd.DataFrame, out: str | os.PathLike[str], x: str | None = None, legend: str | None = None
+) -> Path:
+    """Returns the page's path. `x` or `legend` adds a `setting_figure`."""
     folder = Path(out)
     frame = labelled(results)
     made: dict[str, str | bytes] = {"results.csv": csv_text(results)}
     page = ["# Results", _scope(frame)]
+    if x or legend:
+        x, legend = x or "n", legend or "model"
+        page += _view(f"Test accuracy against {x}", views.setting_figure(results, x, legend), f"by-{x}", made)
     for task, size, rows in sections(frame):
         page += _section(task, size, rows, made)
+    if len(lengths := views.by_length(results)):
+        page += _view(
+            "Test accuracy at each length of a mix", views.setting_figure(lengths, "tested_n"), "lengths", made
+        )
+    page += _differences(frame, made)
     page += _comparison(frame, made)
     page += _doubts(frame, results.attrs.get("warnings", []))
     made[PAGE] = "\n\n".join(part.rstrip() for part in page) + "\n"
 
-    folder.mkdir(parents=True, exist_ok=True)
     earlier = MADE.findall((folder / PAGE).read_text(errors="replace")) if (folder / PAGE).is_file() else []
-    for name, content in made.items():
-        files.replace(folder / name, content)
+    files.write_all(folder, made)
     for name in set(earlier) - set(made):  # an earlier report's, which would pass for this one's
         (folder / name).unlink(missing_ok=True)
     return folder / PAGE
@@ -58,15 +65,13 @@ def _scope(frame: pd.DataFrame) -> str:
 def _section(task: str, size: str, rows: pd.DataFrame, made: dict[str, str | bytes]) -> list[str]:
     number = NUMBERS.get((task, size))
     suffix = number or re.sub(r"[^\w-]", "_", f"-{task}-{size}")
-    title = f"{task.capitalize()}: {size_title(size)}"
+    title = section_title(rows)
     heading = markdown_text(f"Table {number}. {title}" if number else title)
     table = tables.accuracy_table(rows)
     made[f"table{suffix}.md"] = f"**{heading}.** {tables.LEGEND}\n\n{table.markdown()}"
     made[f"table{suffix}.tex"] = table.latex(f"{title}. {tables.LEGEND}")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of glyphs that the font lacks, for one
-        _add_figure(figures.draw_accuracy(rows), f"figure{suffix}", made)
-        _add_figure(figures.draw_curves(rows), f"curves{suffix}", made)
+    made |= rendered(figures.draw_accuracy(rows), f"figure{suffix}")
+    made |= rendered(figures.draw_curves(rows), f"curves{suffix}")
     return [
         f"## {markdown_text(title)}",
         f"![Test accuracy against n](figure{suffix}.png)",
@@ -79,11 +84,20 @@ def _section(task: str, size: str, rows: pd.DataFrame, made: dict[str, str | byt
     ]
 
 
-def _add_figure(figure: Figure, name: str, made: dict[str, str | bytes]) -> None:
-    for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):  # undated, so that a rebuild is identical
-        buffer = io.BytesIO()
-        figure.savefig(buffer, format=kind, dpi=200, metadata=metadata)
-        made[f"{name}.{kind}"] = buffer.getvalue()
+def _view(heading: str, figure: Figure, name: str, made: dict[str, str | bytes]) -> list[str]:
+    name = re.sub(r"[^\w-]", "_", f"figure-{name}")
+    made |= rendered(figure, name)
+    heading = markdown_text(heading)
+    return [f"## {heading}", f"![{heading}]({name}.png)", f"Solid lines join the medians. [PDF]({name}.pdf)"]
+
+
+def _differences(frame: pd.DataFrame, made: dict[str, str | bytes]) -> list[str]:
+    table = tables.difference_table(frame)
+    if not table.rows:
+        return []
+    method = "The differences in median test accuracy, in points, each with a 95% bootstrap interval over seeds"
+    made["differences.md"] = f"# Differences\n\n{method}.\n\n{table.markdown()}"
+    return ["## Differences", f"{method}: [differences.md](differences.md)."]
 
 
 def _comparison(frame: pd.DataFrame, made: dict[str, str | bytes]) -> list[str]:

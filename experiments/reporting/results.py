@@ -11,8 +11,8 @@ import pandas as pd
 from experiments.errors import UserError
 from experiments.reporting.results_file import CELL, NAMED, read_results
 from experiments.runs.folder import METRICS, Run, find_runs
-from experiments.runs.record import Record, Result
-from experiments.settings import spelt
+from experiments.runs.record import Record
+from experiments.settings import Cell, spelt
 
 
 def load_results(*paths: str | os.PathLike[str]) -> pd.DataFrame:
@@ -64,21 +64,24 @@ def _curve(run: Run, record: Record, warnings: list[str]) -> list[str]:
         return []
 
 
+def describe(cell: Cell, seed: int) -> dict[str, Any]:
+    """The columns that say which run a row is of."""
+    settings = {name: spelt(v) if isinstance(v, list) else v for name, v in cell.settings.flat().items()}
+    settings["precision_setting"] = settings.pop("precision")
+    for name in cell.settings.tags.keys() & settings.keys() & set(NAMED):
+        settings[f"tag.{name}"] = settings.pop(name)
+    settings |= {"size": str(cell.settings.size), "seed": seed, "params": cell.params, "chance": cell.chance}
+    return settings | {"variant": cell.variant, "cell": cell.key, "source": cell.source}
+
+
 def _rows(record: Record, curve: list[str]) -> Iterator[dict[str, Any]]:
     cell = record.cell
-    settings = {
-        name: spelt(value) if isinstance(value, list) else value for name, value in cell.settings.flat().items()
-    }
-    settings["precision_setting"] = settings.pop("precision")
-    for name in cell.settings.tags:
-        if name in settings and (name in NAMED or name in Result.model_fields):
-            settings[f"tag.{name}"] = settings.pop(name)
-    shared = settings | {"size": str(cell.settings.size), "seed": record.seed, "params": cell.params}
-    shared |= {"variant": cell.variant, "cell": cell.key, "source": cell.source}
+    shared = describe(cell, record.seed)
     earlier = 0
     for result in record.results:
         own_curve = curve[earlier : result.epochs] if len(curve) >= result.epochs else []
-        yield shared | result.model_dump() | {"status": "finished", "test_curve": " ".join(own_curve)}
+        own = {"train_flops": record.epoch_flops and record.epoch_flops * result.epochs, "status": "finished"}
+        yield shared | result.model_dump() | own | {"test_curve": " ".join(own_curve)}
         earlier = result.epochs
     if record.status == "diverged":
         last = max(record.asked, default=0)
@@ -91,7 +94,7 @@ def _tidy(frame: pd.DataFrame, warnings: list[str]) -> pd.DataFrame:
     others = sorted(set(frame.columns) - set(NAMED))
     frame = frame.reindex(columns=[*NAMED[:-1], *others, NAMED[-1]])
     frame = frame.sort_values([*CELL, "variant", "cell", "seed", "epochs"], kind="stable", ignore_index=True)
-    frame["ranks"] = frame["ranks"].astype("Int64")
+    frame = frame.astype({"ranks": "Int64", "train_flops": float, "chance": float})
     if repeats := int(frame.duplicated(["cell", "seed", "epochs"]).sum()):
         warnings.append(f"{repeats} rows repeat a cell and seed. Tables and figures count each seed once.")
     for (model, task), rows in frame.groupby(["model", "task"]):

@@ -15,7 +15,7 @@ REQUIRED = (*CELL, "epochs", "seed", "params", "train_accuracy", "test_accuracy"
 # The settings go between the last two of these.
 NAMED = (
     *REQUIRED,
-    *("train_seconds", "device", "precision", "ranks", "weights_sha256", "status", "variant"),
+    *("train_seconds", "device", "precision", "ranks", "weights_sha256", "status", "variant", "chance", "train_flops"),
     *("train_digit_accuracy", "test_digit_accuracy", "train_loss", "test_loss", "cell", "source", "commit"),
     "test_curve",
 )
@@ -90,6 +90,8 @@ def _typed(column: pd.Series, path: Path) -> pd.Series:
     if name in WHOLE:
         _require((numbers % 1 == 0) & numbers.between(0, 2**53), column, path, "a whole number")
         return numbers.astype(int)
+    if name in ("ranks", "train_flops", "chance"):
+        _require((numbers % 1 == 0 if name == "ranks" else numbers.notna()) | (column == ""), column, path, "a number")
     if name in SHARES:
         _require(numbers.between(0, 1) | (column == ""), column, path, "a number from 0 to 1")
     return numbers if (numbers.notna() | (column == "")).all() else column

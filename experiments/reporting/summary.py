@@ -12,7 +12,7 @@ from experiments.settings import SIZES, spelt
 
 SOLVED = 0.9
 RESAMPLES = 2000
-MODEL_ORDER = ("gpt", "rnn", "lstm", "gru")  # the paper's; other models follow
+MODEL_ORDER = ("gpt", "rnn", "lstm", "gru", "ffn", "attention_rnn", "mingru")  # any others follow
 
 
 @dataclass(frozen=True)
@@ -43,19 +43,34 @@ class Spread:
         """The median's 95% percentile bootstrap interval."""
         if len(self.values) < 2:
             return None
-        resamples = np.random.default_rng(0).choice(self.values, (RESAMPLES, len(self.values)))
-        low, high = np.quantile(np.median(resamples, axis=1), [0.025, 0.975])
-        return float(low), float(high)
+        return _middle_95(self._resampled_medians(0))
+
+    def minus(self, other: "Spread") -> tuple[float, float]:
+        """That interval for the difference of two medians. Each side's seeds are resampled on their own."""
+        return _middle_95(self._resampled_medians(0) - other._resampled_medians(1))
+
+    def _resampled_medians(self, seed: int) -> np.ndarray:
+        return np.median(np.random.default_rng(seed).choice(self.values, (RESAMPLES, len(self.values))), axis=1)
 
 
-def labelled(results: pd.DataFrame) -> pd.DataFrame:
+def _middle_95(values: np.ndarray) -> tuple[float, float]:
+    low, high = np.quantile(values, [0.025, 0.975])
+    return float(low), float(high)
+
+
+def setting_columns(frame: pd.DataFrame) -> list[str]:
+    derived = (*NAMED, "series", "rank", "line", "place", "reason")
+    return [name for name in frame if name not in derived and not name.startswith(("train_", "validation_", "test_"))]
+
+
+def labelled(results: pd.DataFrame, by: Iterable[str] = ()) -> pd.DataFrame:
     """Each seed once, in the paper's order, with a `series` that tells apart all that must not be averaged."""
-    frame = results.drop_duplicates(["cell", "seed", "epochs"]).copy()
+    frame = results.drop_duplicates(["cell", "seed", "epochs", *by]).reset_index(drop=True)
     frame["size"] = frame["size"].astype(str)
     frame["variant"] = frame["variant"].fillna("")
-    settings = [name for name in frame.columns if name not in NAMED and not name.startswith(("train_", "test_"))]
+    settings = [name for name in setting_columns(frame) if name not in by]
     for _, rows in frame.groupby([*CELL, "variant"]):
-        if rows["cell"].nunique() > 1:  # a default or a plug-in's code changed between them
+        if rows.groupby("epochs")["cell"].nunique().max() > 1:  # a default or a plug-in's code changed between them
             differing = [name for name in settings if rows[name].nunique(dropna=False) > 1]
             if rows.groupby(differing or "model", dropna=False)["cell"].nunique().max() > 1:
                 differing.append("cell")
@@ -75,10 +90,11 @@ def published(rows: pd.DataFrame) -> tuple[float, float] | None:
     return paper.accuracies(task, protocol, model, size, int(n), int(first["epochs"]), first["variant"])
 
 
-def size_title(size: str) -> str:
+def section_title(rows: pd.DataFrame) -> str:
+    task, size = rows["task"].iloc[0].replace("_", " ").capitalize(), rows["size"].iloc[0]
     if size in SIZES:
-        return f"{size}-size models ({SIZES[size]:,} parameters)"
-    return f"models of {int(size):,} parameters" if size.isdecimal() else "models sized by hand"
+        return f"{task}: {size}-size models ({SIZES[size]:,} parameters)"
+    return f"{task}: models of {int(size):,} parameters" if size.isdecimal() else f"{task}: models sized by hand"
 
 
 def ordered_sizes(sizes: Iterable[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Tables in the paper's arrangement, and the comparison with the paper, as Markdown and LaTeX."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from experiments.reporting.summary import Spread, published, sections
 from experiments.terminal import harmless
 
 MARGIN = 0.01  # how far outside our seeds' range the paper's value may lie
+MAX_PAIRED = 16
 LEGEND = (
     "Accuracy in percent: the median over seeds, its 95% bootstrap interval where there are several, "
     "and how many of the seeds reached 90%."
@@ -112,3 +114,20 @@ def comparison_table(frame: pd.DataFrame) -> tuple[Table, int]:
                 rows.append([size, series, epochs, n, spread.seeds, *numbers, "yes" if holds else "no"])
     header = ["Size", "Model", "Epochs", "n", "Seeds", "Paper", "Our median", "Our range", "Within"]
     return Table(header, [[[str(value)] for value in row] for row in rows]), held
+
+
+def difference_table(frame: pd.DataFrame) -> Table:
+    """Each pair of series in each cell, where both have several seeds. Of very many, each against the first."""
+    rows = []
+    for task, size, section in sections(frame):
+        for (epochs, n), cell in section.groupby(["epochs", "n"]):
+            spreads = {name: Spread.of(own["test_accuracy"]) for name, own in cell.groupby("series", sort=False)}
+            names = [name for name, spread in spreads.items() if spread.interval]
+            pairs = itertools.combinations(names, 2)
+            for first, second in pairs if len(names) <= MAX_PAIRED else itertools.islice(pairs, len(names) - 1):
+                a, b = spreads[first], spreads[second]
+                low, high = a.minus(b)
+                numbers = [f"{100 * (a.median - b.median):+.1f}", f"{100 * low:+.1f} to {100 * high:+.1f}"]
+                rows.append([task, size, epochs, n, first, second, f"{a.seeds}, {b.seeds}", *numbers])
+    header = ["Task", "Size", "Epochs", "n", "A", "B", "Seeds", "A - B", "95% interval"]
+    return Table(header, [[[str(value)] for value in row] for row in rows])

@@ -42,6 +42,7 @@ class Record(BaseModel):
     error: str | None = None
     epoch: int = 0  # whole epochs done
     step: int = 0
+    epoch_flops: int | None = None
     asked: list[int] = []  # epoch counts that a command named
     pack: PackRef | None = None
     results: list[Result] = []

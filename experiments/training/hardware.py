@@ -23,6 +23,14 @@ def gpu_count(options: Options) -> int:
     return count
 
 
+def pick_device(name: str) -> torch.device:
+    """For a command's --device."""
+    gpu = name != "cpu" and torch.cuda.is_available()
+    if not gpu and name in ("gpu", "cuda"):
+        raise UserError(f"--device {name}: torch sees no CUDA GPU here. Use --device cpu.")
+    return torch.device("cuda" if gpu else "cpu")
+
+
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device

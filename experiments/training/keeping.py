@@ -18,6 +18,7 @@ from experiments.runs import logs
 from experiments.runs.checkpoint import Checkpoint, Damaged, Member
 from experiments.runs.jobs import ERROR_LOG, Job
 from experiments.runs.record import PackRef, Result
+from experiments.training.compute import epoch_flops
 from experiments.training.loop import Observer, Order
 from experiments.training.schedule import Schedule
 
@@ -78,10 +79,12 @@ class Keeper(Observer):
             self.pack_file = self.job.folder / f"pack-{seeds[0]}-{seeds[-1]}-{uuid.uuid4().hex[:8]}.pt"
         entry = {"started": datetime.now(UTC).isoformat(timespec="seconds"), "step": state.step, "pack": len(seeds)}
         entry |= {"host": platform.node(), **machine, "commit": provenance.commit(), "source": self.job.cell.source}
+        flops = None
         for member in self._own(state.members):
             run, record = self.runs[member.seed], self.records[member.seed]
             record.asked = sorted({e for e in (*record.asked, *self.job.epochs) if e <= target})
             record.pack = PackRef(file=self.pack_file.name, seeds=seeds) if self.pack_file else None
+            record.epoch_flops = flops = flops or record.epoch_flops or epoch_flops(self.job.cell)
             record.provenance.append(entry | provenance.versions())
             if member.diverged is None:
                 record.status, record.error = "unfinished", None

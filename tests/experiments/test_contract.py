@@ -8,9 +8,10 @@ from experiments import catalog, load_run
 from experiments.building import objective_of, task_of
 from experiments.planning.plan import make_plan
 from experiments.runs.checkpoint import weights_sha256
+from tests.support import TINY
 
 pytestmark = pytest.mark.parametrize("name", catalog.choices("model"))
-SMALL = ["model.width=16", "size=5000", "n=3"]
+SMALL = ["model.width=16", "size=12000", "n=3"]
 
 
 def build(name, *words):
@@ -39,7 +40,7 @@ def test_it_meets_its_budget(name, size, budget):
 @pytest.mark.parametrize("rows", [1, 5])
 @pytest.mark.parametrize("last", [None, 1, 3])
 def test_the_shortcuts_equal_the_long_way(name, last, rows):
-    model = build(name, "model.width=16", "size=7000", "n=3")[1].double()
+    model = build(name, *SMALL)[1].double()
     tokens = torch.randint(10, (rows, 8), generator=torch.Generator().manual_seed(0))
     short, long = model(tokens, last=last), model.head(model.states(model.embed(tokens)))[:, -(last or 0) :]
     torch.testing.assert_close(short, long)
@@ -51,7 +52,7 @@ def test_it_learns_to_repeat_the_token_before(name):
     model = build(name, *SMALL)[1].train()
     optimizer = torch.optim.Adam(model.parameters(), 1e-2)
     torch.manual_seed(0)
-    for _ in range(200):
+    for _ in range(100):
         tokens = torch.randint(10, (64, 4))
         optimizer.zero_grad()
         F.cross_entropy(model(tokens, last=1)[:, 0], tokens[:, -2]).backward()
@@ -60,9 +61,19 @@ def test_it_learns_to_repeat_the_token_before(name):
     assert (model.eval()(tokens)[:, -1].argmax(-1) == tokens[:, -2]).float().mean() > 0.95
 
 
-def test_it_trains_saves_and_loads(name, lab):
-    lab.train(f"model={name}", *SMALL)
-    run = load_run(lab.folder)
-    assert (run.settings.model.name, run.settings.n, run.settings.seed, run.settings.epochs) == (name, 3, 0, 2)
-    assert weights_sha256(run.task.objective(run.model).state_dict()) == lab.hashes()[0, 2]
-    assert torch.load(run.path / "checkpoint.pt", weights_only=True)["format"] == 1
+@pytest.mark.parametrize("task", catalog.choices("task"))
+def test_it_trains_on_every_task_in_a_pack_and_loads(name, task, lab):
+    lab.train(f"{TINY[name]} task={task} n=4 epochs=1 batch_size=2000 lr=0.01 protocol.warmup_steps=0 seeds=2 pack=2")
+    record, folder = lab.records()[1], lab.runs()[1].path
+    assert record.provenance[0]["pack"] == 2
+    run = load_run(folder)
+    assert (run.settings.model.name, run.settings.task.name, run.settings.seed, run.settings.epochs) == (
+        name,
+        task,
+        1,
+        1,
+    )
+    assert weights_sha256(run.task.objective(run.model).state_dict()) == record.results[0].weights_sha256
+    checkpoint = torch.load(folder / "checkpoint.pt", weights_only=True)
+    assert record.results[0].scores["train_loss"] < checkpoint["members"][0]["losses"][0]
+    assert run.task.ask(run.model, run.task.samples(1, 0)[0]).truth

@@ -1,9 +1,12 @@
+import math
+
 import pytest
 import torch
 from torch import nn
 
 from mingpt import GPT
 from mingpt.dropout import Dropout
+from mingpt.positions import rotate, sinusoidal
 
 
 @pytest.mark.parametrize(("layers", "count"), [(2, 401_408), (1, 203_136)])
@@ -54,3 +57,27 @@ def test_dropout_has_the_distribution_and_gradient_of_its_definition(rate):
     torch.testing.assert_close(lanes.mean(0), torch.full((4,), 1 - rate), atol=0.006, rtol=0)
     torch.testing.assert_close(lanes.T.corrcoef(), torch.eye(4), atol=0.015, rtol=0)
     assert Dropout(rate).eval()(x) is x
+
+
+def test_sinusoids_by_their_definition():
+    expected = [[(math.sin, math.cos)[i % 2](t / 10_000 ** (i // 2 * 2 / 6)) for i in range(6)] for t in range(5)]
+    torch.testing.assert_close(sinusoidal(torch.zeros(1, 5, 6))[0], torch.tensor(expected))
+
+
+def test_rotary_scores_depend_on_distance_alone():
+    torch.manual_seed(0)
+    q, k = (rotate(torch.randn(1, 8).expand(6, 8), 6) for _ in range(2))
+    scores = q @ k.T
+    torch.testing.assert_close(scores[1:, 1:], scores[:-1, :-1])
+    assert len(scores[-1].unique()) == 6
+
+
+@pytest.mark.parametrize("positions", ["sinusoidal", "rotary", "none"])
+def test_computed_positions_take_any_length(positions):
+    torch.manual_seed(0)
+    model, tokens = GPT(10, 4, layers=1, width=16, positions=positions).double().eval(), torch.arange(9)[None]
+    torch.testing.assert_close(model(tokens, last=2), model(tokens)[:, -2:])
+    swapped = model(tokens[:, [1, 0, *range(2, 9)]], last=1)
+    assert torch.allclose(swapped, model(tokens, last=1), rtol=0, atol=1e-12) == (positions == "none")
+    with pytest.raises(ValueError, match="4 positions"):
+        GPT(10, 4, layers=1, width=16)(tokens)

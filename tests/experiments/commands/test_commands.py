@@ -23,11 +23,11 @@ def modules_after(code):
 
 def test_help_lists_the_choices_without_importing_torch():
     words = modules_after("from experiments.commands import main; main(['train', '--help'])")
-    assert "model=gpt|gru|lstm|rnn" in words
+    assert "model=attention_rnn|ffn|gpt|gru|lstm|mingru|rnn" in words
     assert not {"torch", "pandas", "lightning"} & set(words)
 
 
-@pytest.mark.parametrize("command", [name for name in COMMANDS if name != "train"])
+@pytest.mark.parametrize("command", [name for name in COMMANDS if name not in ("train", "tune")])
 def test_every_help_has_an_example(lab, command):
     with pytest.raises(SystemExit, match="0"):
         lab.run(command, "--help")

@@ -91,6 +91,24 @@ def test_a_setting_added_later_keeps_old_identities(tmp_path):
     assert cell(f"model=mine plugins={later} model.width=4").key != before
 
 
+def test_stored_runs_keep_their_identity():
+    """These keys are in the names of users' folders, and in results/paper. A new setting must be `implied`."""
+    assert [cell(line).key for line in ("model=gpt n=7", "model=rnn n=7")] == ["7d7bdc19ffc9", "3ad843a14e61"]
+    assert [cell(f"model={name} size=half n=7").key for name in ("lstm", "gru")] == ["4df401746c9e", "2a4eb5db8641"]
+
+
+def test_a_task_selects_its_protocol_and_the_user_wins():
+    assert cell("task=parity model=gru").settings.model.init == "chrono"
+    assert cell("task=parity model=gru model.init=torch").settings.model.init == "torch"
+    assert cell("task=parity protocol=paper").settings.protocol.name == "paper"
+    assert cell("protocol=fair epochs=7").settings.protocol.cosine_epochs == 7
+
+
+@pytest.mark.parametrize("name", ["gap", "equals", "moving", "million", "recurrence", "replayed", "quick"])
+def test_every_experiment_plans(name):
+    assert plan(f"experiment={name} model=rnn").report == name
+
+
 def test_overlapping_seeds_merge():
     (job,) = plan("seed=0,2 seeds=3 epochs=5,2").jobs
     assert (job.seeds, job.epochs) == ([0, 1, 2, 3, 4], [2, 5])
@@ -168,7 +186,10 @@ def test_a_plug_in_that_another_module_hides_is_refused(lab):
         ("model.heads=3", "multiple of heads"),
         ("model.dropout=nan", "model.dropout=nan"),
         ("model.layers=200 model.width=8192", "the limit is"),
-        ("model=gru model.layers=2", "no such setting for model=gru"),
+        ("model=gru model.heads=2", "no such setting for model=gru"),
+        ("model.positions=rotory", "Did you mean rotary?"),
+        ("task.min_n=9", "from 2 to n, 3"),
+        ("task=recall n=40", "raise task.keys"),
         ("+model.dropuot=0", "Did you mean model.dropout?"),
         ("+model.vocab_size=3", "no such setting"),
         ("+protocol.clop=1", "Did you mean clip?"),

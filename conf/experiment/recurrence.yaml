@@ -1,0 +1,6 @@
+description: where does recurrence win? Follow it with `decoylab evaluate`
+lines:
+  - task=parity model=rnn,lstm,gru,ffn,attention_rnn,mingru n=20 task.min_n=2 seeds=10
+  - task=parity model=gpt model.positions=learned,rotary,none n=20 task.min_n=2 seeds=10
+  - protocol=fair model=rnn,lstm,gru,ffn,attention_rnn,mingru n=10 task.min_n=2 task.equals=true seeds=10
+  - protocol=fair model=gpt model.positions=learned,rotary,none n=10 task.min_n=2 task.equals=true seeds=10

@@ -1,0 +1,1 @@
+"""Questions to ask of trained runs: the best rate, other lengths, and why one failed."""

@@ -1,0 +1,77 @@
+"""Test trained models at other lengths, and plot their accuracy."""
+
+import argparse
+import re
+from collections.abc import Sequence
+
+from experiments import files
+from experiments.commands.arguments import Parser, path
+from experiments.errors import UserError
+from experiments.settings import MAX_N
+from experiments.terminal import say, spans, warn
+
+
+def lengths(text: str) -> list[int]:
+    found: set[int] = set()
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d{1,4})(?:[:-](\d{1,4}))?(?::([1-9]\d{0,3}))?\s*", part)
+        if not match or not 2 <= int(match[1]) <= int(match[2] or match[1]) <= MAX_N:
+            raise argparse.ArgumentTypeError(f"give lengths from 2 to {MAX_N}, as in 2:30, 10:100:10 or 5,7")
+        found.update(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+    return sorted(found)
+
+
+def main(words: Sequence[str]) -> int:
+    parser = Parser("evaluate", __doc__, "runs --n 2:30 --out lengths")
+    parser.add_argument("runs", type=path, help="a folder of runs")
+    parser.add_argument("--n", type=lengths, required=True, help="FIRST:LAST[:STEP], both included, or a list")
+    parser.add_out("lengths")
+    parser.add_device()
+    parser.add_plugins()
+    args = parser.parse_args(words)
+
+    import pandas as pd
+
+    from experiments.analysis.lengths import at_lengths
+    from experiments.loading import load_run
+    from experiments.reporting.drawing import rendered
+    from experiments.reporting.results import describe
+    from experiments.reporting.results_file import csv_text
+    from experiments.reporting.views import setting_figure
+    from experiments.runs.folder import find_runs
+    from experiments.training.hardware import pick_device
+
+    device, rows = pick_device(args.device), []
+    for folder in find_runs(args.runs):
+        try:
+            run = load_run(folder.path, args.plugins)
+        except UserError as error:
+            warn(str(error))
+            continue
+        shared = describe(run.cell, run.settings.seed) | {"epochs": run.settings.epochs}
+        own = [shared | row for row in at_lengths(run, args.n, device)]
+        refused = [row for row in own if "reason" in row]
+        why = f"; cannot take n={spans(row['tested_n'] for row in refused)}: {refused[0]['reason']}" if refused else ""
+        say(f"{run.cell.title} seed {run.settings.seed}: tested at {len(own) - len(refused)} of the lengths{why}")
+        rows += own
+    if not rows:
+        raise UserError(f"{args.runs} holds no run with a model. Name the folder that training wrote to.")
+    first = [
+        "task",
+        "protocol",
+        "model",
+        "size",
+        "n",
+        "epochs",
+        "seed",
+        "tested_n",
+        "test_accuracy",
+        "chance",
+        "reason",
+    ]
+    results = pd.DataFrame(rows)
+    results = results.reindex(columns=[*first, *(name for name in results.columns if name not in first)])
+    figure = setting_figure(results, "tested_n")
+    files.write_all(args.out, {"lengths.csv": csv_text(results), **rendered(figure, "lengths")})
+    say(f"Wrote lengths.csv, lengths.png and lengths.pdf in {args.out}")
+    return 0

@@ -1,0 +1,107 @@
+"""Accuracy against any setting, with any other in the legend."""
+
+import re
+
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+from experiments.errors import UserError, nearest
+from experiments.reporting.drawing import accuracy_panels, add_legend, draw_seeds, seed_key, some, styles_of
+from experiments.reporting.figures import N_LABEL
+from experiments.reporting.results_file import CELL
+from experiments.reporting.summary import labelled, setting_columns
+from experiments.settings import SIZES, spelt
+
+ALIASES = {"compute": "train_flops", "precision": "precision_setting"}
+LABELS = {"n": N_LABEL, "train_flops": "Training compute (FLOPs)", "tested_n": "Length in testing, n"}
+GROW_WITH_EPOCHS = ("epochs", "train_flops", "train_seconds")
+
+
+def setting_figure(results: pd.DataFrame, x: str, legend: str = "model", score: str = "test_accuracy") -> Figure:
+    """`x` is a column of the results, or `compute`. Whatever else differs gets panels: only seeds are averaged."""
+    frame = labelled(results, by=["tested_n"] if "tested_n" in results else [])
+    x, legend = _column(frame, x), _column(frame, legend)
+    frame = frame.dropna(subset=[x])
+    names = frame[legend].map(lambda value: str(value).upper() if legend == "model" else _named(legend, value))
+    frame = frame.assign(line=names, place=_places(frame, x))
+    apart = _what_else_differs(frame, x)
+    panels = dict(list(frame.groupby(lambda i: " ".join(_named(k, frame.at[i, k]) for k in apart), sort=False)))
+    titles = some(list(panels))
+    shared = ", ".join(
+        _named(k, frame[k].iloc[0]) for k in (*CELL, "epochs") if frame[k].nunique() == 1 and k != legend
+    )
+    y_label = f"{score.replace('_', ' ').capitalize()} (%)"
+    figure, all_axes = accuracy_panels(shared, titles, LABELS.get(x, x), y_label)
+    styles = styles_of(frame["line"])
+    ticks = frame.groupby("place")[x].first()
+    for title, axes in zip(titles, all_axes, strict=True):
+        for line, rows in panels[title].groupby("line", sort=False):
+            draw_seeds(axes, rows["place"], rows[score], styles[line])
+        if _is_wide(frame, x):
+            axes.set_xscale("log")
+        elif len(ticks) <= 12 and x not in ("train_flops", "train_seconds"):
+            axes.set_xticks(ticks.index, [_shown(value).replace("$", r"\$") for value in ticks])
+            axes.xaxis.set_minor_locator(NullLocator())
+        if len(ticks) > 1:
+            axes.update_datalim([(ticks.index[0], 0), (ticks.index[-1], 0)])  # the same range in every panel
+            axes.autoscale(axis="x")
+    add_legend(figure, styles, seed_key())
+    return figure
+
+
+def by_length(results: pd.DataFrame) -> pd.DataFrame:
+    """For runs on a mix of lengths: a row for each length, with its `tested_n` and its own `test_accuracy`."""
+    columns = {name: int(m[1]) for name in results.columns if (m := re.fullmatch(r"test_n(\d+)_accuracy", name))}
+    parts = [results.assign(tested_n=n, test_accuracy=results[name]) for name, n in columns.items()]
+    return pd.concat(parts, ignore_index=True).dropna(subset="test_accuracy") if parts else results.iloc[:0]
+
+
+def _column(frame: pd.DataFrame, name: str) -> str:
+    known = [*CELL, *GROW_WITH_EPOCHS, "params", *setting_columns(frame)]
+    column = ALIASES.get(name, name)
+    if column not in known:
+        raise UserError(f"{name} is not a setting of these runs. {nearest(name, [*known, 'compute'])}")
+    if frame[column].isna().all():
+        raise UserError(f"none of these runs has a value for {name}. Choose another setting.")
+    return column
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, float):
+        return "unset" if pd.isna(value) else f"{value:g}"
+    return str(value).lower() if str(value) in ("True", "False") else spelt(value)
+
+
+def _named(name: str, value: object) -> str:
+    return f"{name}={_shown(value)}"
+
+
+def _is_number(column: pd.Series) -> bool:
+    return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
+
+
+def _is_wide(frame: pd.DataFrame, x: str) -> bool:
+    return _is_number(frame[x]) and not x.endswith("n") and 0 < 10 * frame[x].min() <= frame[x].max()
+
+
+def _places(frame: pd.DataFrame, x: str) -> pd.Series:
+    if _is_number(frame[x]):
+        return frame.groupby(["cell", "epochs"])[x].transform("median") if x == "train_seconds" else frame[x]
+    shown = frame[x].map(_shown)
+    order = shown.unique() if x == "model" else sorted(shown.unique(), key=lambda v: (v.zfill(12), v))
+    if x == "size":
+        order = sorted(order, key=lambda size: int(size) if size.isdecimal() else SIZES.get(size, 0))
+    return shown.map({value: i for i, value in enumerate(order)})
+
+
+def _what_else_differs(frame: pd.DataFrame, x: str) -> list[str]:
+    """The fewest settings, taken in order, that leave one cell at each point of each line."""
+    # Along these axes the points seldom coincide, so it is a whole line that must be of one kind.
+    along = {"train_flops": ("size", "epochs"), "train_seconds": ("size", "epochs"), "params": ("size",)}.get(x)
+    point = ["line", *(along or ["place"])]
+    apart: list[str] = []
+    for name in (*CELL, "epochs", *setting_columns(frame), "cell"):
+        if frame.groupby([*point, *apart], dropna=False)[name].nunique(dropna=False).max() > 1:
+            apart.append(name)
+    return apart

@@ -1,0 +1,23 @@
+"""How much arithmetic training takes."""
+
+from torch.utils.flop_counter import FlopCounterMode
+
+from data import Batches
+from experiments.building import objective_of, task_of
+from experiments.settings import Cell
+
+
+def epoch_flops(cell: Cell) -> int:
+    """Floating-point operations in the matrix products of one epoch, forward and backward, shortcuts taken."""
+    task = task_of(cell)
+    objective = objective_of(cell, task, seed=0)
+
+    def count(rows: int) -> int:
+        tokens, targets = Batches(task, "train", [0], rows, training=True).take(0, 0, 1)
+        with FlopCounterMode(display=False) as counter:
+            objective(tokens[0, 0], targets[0, 0])["loss"][0].backward()
+        return counter.get_total_flops()
+
+    # Enough rows that a model takes the shortcuts of a real batch. The difference leaves out what a step does once.
+    rows = min(cell.settings.batch_size, task.vocab_size // task.max_length + 1)
+    return (count(rows + 1) - count(rows)) * task.splits["train"]

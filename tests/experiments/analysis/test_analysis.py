@@ -1,0 +1,129 @@
+import json
+import math
+import re
+import shlex
+
+import pandas as pd
+import pytest
+import torch
+
+from data import Addition
+from experiments import load_results, load_run, setting_figure
+from experiments.analysis import diagnostics, tuning
+from ngram import FeedForward
+from tests.support import GPT, GRU, ROOT, TINY
+
+FFN = "model=ffn model.hidden=32 protocol.warmup_steps=0"
+
+
+def test_tuning_picks_on_validation_and_then_trains_fresh_seeds(lab):
+    words = lab.words(f"{FFN} task=parity n=4 epochs=1 lr=1e-5,0.03,1e6 tune.seeds=2 seeds=2", "runs")
+    outcome = lab.run("tune", *words)
+    assert "edge" not in outcome.err
+    grid = pd.read_csv(lab.folder / "runs" / "reports" / "tune" / "tuning.csv")
+    assert sorted(grid["seed"]) == [1_000_000] * 3 + [1_000_001] * 3
+    means = grid.groupby("lr")[["validation_accuracy", "validation_loss"]].mean().dropna()
+    best = means.sort_values(["validation_accuracy", "validation_loss"], ascending=[False, True]).index[0]
+    assert [(r.seed, r.cell.settings.lr) for r in lab.records()] == [(0, best), (1, best)]
+
+
+def test_a_best_rate_at_the_edge_warns(lab):
+    assert "grid's edge" in lab.run("tune", *lab.words(f"{FFN} epochs=1 lr=1e-5,0.01 tune.seeds=1", "runs")).err
+
+
+def test_accuracy_decides_and_loss_breaks_ties():
+    trials = [
+        tuning.Trial(1, 0.9, 0.01),
+        tuning.Trial(2, 1, 0.3),
+        tuning.Trial(3, 1, 0.2),
+        tuning.Trial(4, 0, math.inf),
+    ]
+    assert tuning.best(trials).lr == 3
+    assert (tuning.is_at_edge(trials), tuning.is_at_edge(trials[:3])) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [("protocol=paper", "validation split"), ("lr=0.1", "several rates"), ("seed=1000001", "are for tuning")],
+)
+def test_tuning_refuses(lab, line, expected):
+    assert expected in lab.run("tune", *lab.words(f"{GRU} lr=0.1,0.2 {line}", "runs"), status=2).err
+    assert not list(lab.folder.iterdir())
+
+
+def test_other_lengths(lab):
+    for line in (GPT, GRU, TINY["ffn"]):
+        lab.train(f"{line} task=parity n=6 task.min_n=4 epochs=1")
+    outcome = lab.run("evaluate", lab.folder / "runs", "--n", "5:8", "--out", lab.folder / "lengths")
+    assert outcome.out.count("cannot take n=7-8") == 2
+    found = pd.read_csv(lab.folder / "lengths" / "lengths.csv")
+    assert found.groupby("model")["test_accuracy"].count().to_dict() == {"ffn": 2, "gpt": 2, "gru": 4}
+    recorded = load_results(lab.folder / "runs")
+    assert found.query("tested_n == 5")["test_loss"].tolist() == pytest.approx(recorded["test_n5_loss"].tolist())
+    lab.run("report", lab.folder / "runs", "--out", lab.folder / "report")
+    assert (lab.folder / "report" / "figure-lengths.png").exists()
+    assert "give lengths" in lab.run("evaluate", lab.folder, "--n", "30:2", status=2).err
+
+
+def test_any_setting_on_the_axis_and_never_an_average_over_another(lab):
+    lab.train(f"{TINY['ffn']} batch_size=9000 epochs=1,2 lr=0.001,0.1 task.equals=false,true seeds=2")
+    results = load_results(lab.folder)
+    figure = setting_figure(results, "lr", "task.equals")
+    assert [axes.get_title() for axes in figure.axes] == ["epochs=1", "epochs=2"]
+    assert [len(dots.get_offsets()) for axes in figure.axes for dots in axes.collections] == [4] * 4
+    assert figure.axes[0].get_xscale() == "log"
+
+    # One hidden layer of 8 over 8 embeddings of 4, and a head, at three positions; three products for each.
+    flops = 3 * 2 * 3 * (32 * 8 + 8 * 10) * 9000
+    assert setting_figure(results, "compute", "lr").axes[0].lines[0].get_xdata().tolist() == [flops, 2 * flops]
+    lab.run("report", lab.folder / "runs", "--out", lab.folder / "report", "--x", "task.equals", "--legend", "lr")
+    assert (lab.folder / "report" / "figure-by-task_equals.pdf").exists()
+    assert (lab.folder / "report" / "differences.md").read_text().count("| addition") == 12
+    assert "Did you mean task.equals?" in lab.run("report", lab.folder / "runs", "--x", "task.equal", status=2).err
+
+
+def test_the_probe_and_the_gradient_find_a_windows_edge():
+    torch.manual_seed(0)
+    task, model = Addition(3), FeedForward(10, 8, hidden=64, window=3)
+    known, unseen = (diagnostics.problems(task, split, 0, 600, torch.device("cpu")) for split in ("train", "test"))
+    accuracy = diagnostics.probes_by_position(model, task, known, unseen)
+    assert min(accuracy[1], accuracy[2]) > 0.9
+    assert max(accuracy[0], accuracy[3]) < 0.15  # one digit of the two
+    assert accuracy[4] < 0.03
+    assert (diagnostics.input_gradients(model, unseen) > 0).tolist() == [False] * 3 + [True] * 5
+
+
+@pytest.mark.parametrize(
+    ("line", "maps"), [(GPT, [2]), (f"{TINY['attention_rnn']} task=recall", [1]), (f"{GRU} task=parity", [])]
+)
+def test_explain(lab, monkeypatch, line, maps):
+    monkeypatch.setattr(diagnostics, "PROBE_PROBLEMS", 100)
+    lab.train(f"{line} epochs=1")
+    lab.run("explain", lab.folder, "--out", lab.folder / "why")
+    found = json.loads((lab.folder / "why" / "diagnosis.json").read_text())
+    assert [len(layer) for layer in found["attention"]] == maps
+    assert (lab.folder / "why" / "attention.png").exists() == bool(maps)
+    for layer in map(torch.tensor, found["attention"]):
+        torch.testing.assert_close(layer.sum(-1), torch.ones(layer.shape[:-1]))
+        assert not layer.triu(1).any()
+    digit_accuracy = load_run(lab.folder).results[0].scores["test_digit_accuracy"]
+    assert 1 - sum(found["errors_by_place"]) / len(found["errors_by_place"]) == pytest.approx(digit_accuracy, abs=0.02)
+
+
+def test_the_plug_in_page_works(lab, monkeypatch):
+    page = (ROOT / "docs" / "plugins.md").read_text()
+    monkeypatch.chdir(lab.folder)
+    for content, name in re.findall(r"```(?:python|yaml)\n(# (\S+)\n.*?)```", page, re.DOTALL):
+        (lab.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (lab.folder / name).write_text(content)
+    for command in re.findall(r"^python train\.py (.+)$", page, re.MULTILINE):
+        lab.run("train", *shlex.split(command), "size=20000", "n=4", "epochs=1", "batch_size=3000", "accelerator=cpu")
+    results = load_results("runs")
+    assert set(zip(results["task"], results["model"], strict=True)) == {
+        ("addition", "averager"),
+        ("reverse", "averager"),
+        ("reverse", "gru"),
+    }
+    assert {
+        record.provenance[0]["pack"] for record in lab.records() if record.cell.settings.task.name == "addition"
+    } == {3}
