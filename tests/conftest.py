@@ -15,17 +15,19 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--require-tools", action="store_true", help="fail, rather than skip, without SLURM or LaTeX")
+    parser.addoption("--all", action="store_true", help="run the slow tests too, and fail without SLURM or LaTeX")
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+    if item.get_closest_marker("slow") and not item.config.getoption("--all"):
+        pytest.skip("slow: give --all")
 
 
 @pytest.fixture(scope="session")
 def unavailable(request):
-    return pytest.fail if request.config.getoption("--require-tools") else pytest.skip
+    return pytest.fail if request.config.getoption("--all") else pytest.skip
 
 
 @pytest.fixture

@@ -36,7 +36,7 @@ def overview(found: Diagnosis, title: str) -> Figure:
         dress(axes)
 
     for (when, norms), line in zip(found.gradients.items(), LINES, strict=True):
-        panels["gradients"].plot(norms.where(norms > 0, float("nan")), label=when, **line)  # type: ignore[arg-type]
+        panels["gradients"].plot(norms.where(norms > 0, float("nan")).numpy(), label=when, **line)  # type: ignore[arg-type]
     panels["gradients"].set_yscale("log")
     _label(panels["gradients"], "Gradient of the answer's loss", "Input position", "Mean norm")
     if found.probes:
@@ -81,7 +81,7 @@ def attention(found: Diagnosis, title: str) -> Figure:
         for head, weights in enumerate(maps):
             queries, length = weights.shape
             extent = (-0.5, length - 0.5, length - 0.5, length - queries - 0.5)
-            image = grid[layer, head].imshow(weights, vmin=0, vmax=1, cmap="Blues", extent=extent)
+            image = grid[layer, head].imshow(weights.numpy(), vmin=0, vmax=1, cmap="Blues", extent=extent)
             grid[layer, head].set_title(f"layer {layer + 1}, head {head + 1}", fontsize=8)
             grid[layer, head].tick_params(labelsize=7)
             grid[layer, head].locator_params(integer=True, nbins=4)

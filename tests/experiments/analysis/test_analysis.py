@@ -17,7 +17,7 @@ FFN = "model=ffn model.hidden=32 protocol.warmup_steps=0"
 
 
 def test_tuning_picks_on_validation_and_then_trains_fresh_seeds(lab):
-    words = lab.words(f"{FFN} task=parity n=4 epochs=1 lr=1e-5,0.03,1e6 tune.seeds=2 seeds=2", "runs")
+    words = lab.words(f"{FFN} n=2 epochs=1 lr=1e-5,0.03,1e6 tune.seeds=2 seeds=2", "runs")
     outcome = lab.run("tune", *words)
     assert "edge" not in outcome.err
     grid = pd.read_csv(lab.folder / "runs" / "reports" / "tune" / "tuning.csv")

@@ -25,6 +25,7 @@ def test_one_two_and_three_ranks_agree(lab):
             assert a.results[0].scores == pytest.approx(b.results[0].scores, abs=2e-5)
 
 
+@pytest.mark.slow
 def test_two_ranks_at_sixteen_bits_and_a_rank_that_raises(lab):
     line = "model=moody epochs=1 devices=2 protocol.clip=1"
     lab.train(f"{line} precision=16-mixed,bf16-mixed,32-true", PLUGINS)
@@ -41,6 +42,7 @@ def test_two_ranks_at_sixteen_bits_and_a_rank_that_raises(lab):
     assert "gave up" in failed.error
 
 
+@pytest.mark.slow
 def test_three_ranks_stop_together_and_resume_bit_for_bit(lab):
     gate = lab.folder / "gate"
     gate.touch()
@@ -64,6 +66,7 @@ def test_workers_give_the_same_runs(lab):
     assert lab.hashes("parallel") == lab.hashes()
 
 
+@pytest.mark.slow
 def test_a_killed_worker_fails_only_its_run_and_workers_end_with_their_parent(lab):
     gate = lab.folder / "gate"
     gate.touch()

@@ -112,6 +112,7 @@ def test_a_job_outlives_pre_emption_and_the_time_limits_warning(lab, monkeypatch
     assert lab.hashes() == lab.hashes("unbroken")
 
 
+@pytest.mark.slow
 def test_the_example_script_on_two_nodes_with_a_rank_that_raises(lab):
     (lab.folder / ".venv" / "bin").mkdir(parents=True)
     (lab.folder / ".venv" / "bin" / "activate").write_text(f'export PATH="{Path(sys.executable).parent}:$PATH"')
@@ -124,6 +125,7 @@ def test_the_example_script_on_two_nodes_with_a_rank_that_raises(lab):
     assert [result.ranks for record in lab.records() for result in record.results] == [2]
 
 
+@pytest.mark.slow
 def test_two_devices_in_an_allocation_without_srun(lab):
     command = lab.start(f"{GPT} devices=2", prefix=["salloc", "--ntasks-per-node=2"])
     assert command.wait() == 0, command.stdout.read()

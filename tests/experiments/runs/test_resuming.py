@@ -180,6 +180,7 @@ def test_a_live_process_keeps_its_claim_and_a_dead_one_does_not(lab):
     assert lab.hashes() == lab.hashes("unbroken")
 
 
+@pytest.mark.slow
 def test_the_kill_script():
     done = subprocess.run(
         [sys.executable, ROOT / "scripts" / "kill_test.py", "--kills", "2", "epochs=8"], capture_output=True
