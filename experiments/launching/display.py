@@ -39,7 +39,9 @@ class Display:
             speed_estimate_period=600,
             disable=not self.live,
         )
-        self.overall = self.progress.add_task("all runs", total=self.total, state="", visible=self.total > 1)
+        self.overall = self.progress.add_task(
+            "all runs", total=self.total, state=f"0/{self.total}", visible=self.total > 1
+        )
 
     def __enter__(self) -> "Display":
         if self.live:

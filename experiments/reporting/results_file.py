@@ -59,6 +59,8 @@ def read_results(path: Path) -> pd.DataFrame:
         )
     except pd.errors.ParserError as error:
         raise UserError(f"{path} cannot be read as a table: {str(error).strip()}") from None
+    if "test_accuracy" not in lines[start]:  # the whole header has been restyled
+        cells.columns = [name if name.startswith("Unnamed: ") else name.lower() for name in cells.columns]
     cells.columns = [_column_name(name) for name in cells.columns]
     if twice := cells.columns[cells.columns.duplicated()].tolist():
         raise UserError(f"{path} has the column {twice[0]} twice. Remove one.")
@@ -68,6 +70,9 @@ def read_results(path: Path) -> pd.DataFrame:
     cells = cells.fillna("").apply(lambda column: column.str.strip().str.replace(f"^'(?={_FORMULA})", "", regex=True))
     cells = cells.loc[(cells != "").any(axis=1), ~cells.columns.str.startswith("Unnamed: ")]
     results = pd.DataFrame({name: _typed(cells[name], path) for name in cells.columns})
+    for name in (*CELL, "variant"):
+        usual = results.groupby("cell")[name].transform("first")
+        _require(results[name] == usual, cells[name], path, "as in the first row with that cell")
     return results.assign(status=results["test_accuracy"].isna().map({True: "diverged", False: "finished"}))
 
 
