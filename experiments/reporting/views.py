@@ -15,7 +15,7 @@ from experiments.settings import SIZES, spelt
 
 ALIASES = {"compute": "train_flops", "precision": "precision_setting"}
 LABELS = {"n": N_LABEL, "train_flops": "Training compute (FLOPs)", "tested_n": "Length in testing, n"}
-GROW_WITH_EPOCHS = ("epochs", "train_flops", "train_seconds")
+COSTS = ("train_flops", "train_seconds")
 
 
 def setting_figure(results: pd.DataFrame, x: str, legend: str = "model", score: str = "test_accuracy") -> Figure:
@@ -24,6 +24,8 @@ def setting_figure(results: pd.DataFrame, x: str, legend: str = "model", score: 
     x, legend = _column(frame, x), _column(frame, legend)
     frame = frame.dropna(subset=[x])
     names = frame[legend].map(lambda value: str(value).upper() if legend == "model" else _named(legend, value))
+    if x in COSTS and legend != "size" and frame["size"].nunique() > 1:  # a line is one model, trained for longer
+        names = names + " size=" + frame["size"]
     frame = frame.assign(line=names, place=_places(frame, x))
     apart = _what_else_differs(frame, x)
     panels = dict(list(frame.groupby(lambda i: " ".join(_named(k, frame.at[i, k]) for k in apart), sort=False)))
@@ -40,7 +42,7 @@ def setting_figure(results: pd.DataFrame, x: str, legend: str = "model", score: 
             draw_seeds(axes, rows["place"], rows[score], styles[line])
         if _is_wide(frame, x):
             axes.set_xscale("log")
-        elif len(ticks) <= 12 and x not in ("train_flops", "train_seconds"):
+        elif len(ticks) <= 12 and x not in COSTS:
             axes.set_xticks(ticks.index, [_shown(value).replace("$", r"\$") for value in ticks])
             axes.xaxis.set_minor_locator(NullLocator())
         if len(ticks) > 1:
@@ -58,7 +60,7 @@ def by_length(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def _column(frame: pd.DataFrame, name: str) -> str:
-    known = [*CELL, *GROW_WITH_EPOCHS, "params", *setting_columns(frame)]
+    known = [*CELL, *COSTS, "epochs", "params", *setting_columns(frame)]
     column = ALIASES.get(name, name)
     if column not in known:
         raise UserError(f"{name} is not a setting of these runs. {nearest(name, [*known, 'compute'])}")
@@ -82,7 +84,7 @@ def _is_number(column: pd.Series) -> bool:
 
 
 def _is_wide(frame: pd.DataFrame, x: str) -> bool:
-    return _is_number(frame[x]) and not x.endswith("n") and 0 < 10 * frame[x].min() <= frame[x].max()
+    return _is_number(frame[x]) and x not in ("n", "tested_n") and 0 < 10 * frame[x].min() <= frame[x].max()
 
 
 def _places(frame: pd.DataFrame, x: str) -> pd.Series:
@@ -97,9 +99,8 @@ def _places(frame: pd.DataFrame, x: str) -> pd.Series:
 
 def _what_else_differs(frame: pd.DataFrame, x: str) -> list[str]:
     """The fewest settings, taken in order, that leave one cell at each point of each line."""
-    # Along these axes the points seldom coincide, so it is a whole line that must be of one kind.
-    along = {"train_flops": ("size", "epochs"), "train_seconds": ("size", "epochs"), "params": ("size",)}.get(x)
-    point = ["line", *(along or ["place"])]
+    # Costs and counts seldom coincide, so there a point goes by the setting that moves it.
+    point = ["line", "epochs" if x in COSTS else "size" if x == "params" else "place"]
     apart: list[str] = []
     for name in (*CELL, "epochs", *setting_columns(frame), "cell"):
         if frame.groupby([*point, *apart], dropna=False)[name].nunique(dropna=False).max() > 1:
