@@ -49,7 +49,10 @@ class Table:
 
         def stacked(cell: Sequence[str]) -> str:
             first, *rest = map(latex_text, cell)
-            return first + (r" {\scriptsize " + " ".join(rest) + "}" if rest else "")
+            if len(rest) < 2:
+                return first + "".join(rf" {{\scriptsize {line}}}" for line in rest)
+            lines = first + "".join(rf"\\[-3pt]{{\scriptsize {line}}}" for line in rest)
+            return rf"\begin{{tabular}}[t]{{@{{}}c@{{}}}}{lines}\end{{tabular}}"
 
         body = [
             " & ".join(map(stacked, row)) + (r" \\ \addlinespace" if i % 2 and i + 1 < len(self.rows) else r" \\")
@@ -58,7 +61,7 @@ class Table:
         return "\n".join(
             [
                 _STANDALONE,
-                r"\begin{table}[t]\centering",
+                r"\begin{table}[tp]\centering\setlength{\tabcolsep}{3pt}",
                 rf"\caption{{{latex_text(caption)}}}\smallskip",
                 r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
                 rf"\begin{{tabular}}{{ll{'c' * (len(self.header) - 2)}}}\toprule",
