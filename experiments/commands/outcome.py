@@ -14,7 +14,7 @@ from experiments.reporting import paper
 from experiments.runs.folder import Run
 from experiments.runs.jobs import ERROR_LOG, Job
 from experiments.runs.record import Record
-from experiments.terminal import complain, say, say_table, spans
+from experiments.terminal import complain, counted, say, say_table, spans
 
 SAMPLES = 5
 
@@ -78,7 +78,8 @@ def _paper_value(job: Job, epochs: int) -> tuple[float, float] | None:
 
 def _show_run(job: Job, record: Record) -> None:
     for result in filter(None, map(record.result, job.epochs)):
-        say(f"\nAfter {result.epochs} epochs ({result.train_seconds:.0f} s on {result.device}, {result.precision}):")
+        where = f"{result.train_seconds:.0f} s on {result.device}, {result.precision}"
+        say(f"\nAfter {counted(result.epochs, 'epoch')} ({where}):")
         published = _paper_value(job, result.epochs)
         for i, split in enumerate(("train", "test")):
             if (accuracy := result.scores.get(f"{split}_accuracy")) is not None:
@@ -93,7 +94,7 @@ def _show_run(job: Job, record: Record) -> None:
         say(f"  {'chance':<15}{job.cell.chance:8.2%}")
     with contextlib.suppress(UserError):  # keep=results leaves no model to ask
         run = load_run(job.runs[0].path, job.cell.plugins)
-        say(f"\nTest problems, after {run.settings.epochs} epochs:")
+        say(f"\nTest problems, after {counted(run.settings.epochs, 'epoch')}:")
         for words in run.task.samples(SAMPLES, record.seed):
             say(f"  {run.task.ask(run.model, words)}")
     say(f"\nRun folder: {job.runs[0].path}")

@@ -67,7 +67,7 @@ def parameters(options: Options, slurm: Slurm, folder: Path) -> dict[str, Any]:
         "nodes": options.node_count,
         "ntasks_per_node": options.per_node,
         "cpus_per_task": slurm.cpus,
-        "signal_delay_s": WARNING_SECONDS,
+        "signal_delay_s": min(WARNING_SECONDS, 15 * slurm.time),  # a very short job must still get to train
         "array_parallelism": slurm.max_parallel or MAX_ARRAY,
         "stderr_to_stdout": True,
         "wckey": None,
