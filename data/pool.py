@@ -45,9 +45,10 @@ class Pool:
         parts = {"train": rows[test_end:train_end], "validation": rows[train_end:], "test": rows[:test_end]}
         if not len(parts["train"]):
             raise ValueError(f"its {count} different problems are too few to split; raise n")
-        self.rows = {split: torch.from_numpy(part).long() for split, part in parts.items() if len(part)}
+        narrow = "int16" if np.abs(rows).max() < 2**15 else "int64"  # a mix of lengths holds many pools
+        self.rows = {split: torch.from_numpy(part.astype(narrow)) for split, part in parts.items() if len(part)}
         self.splits: Mapping[str, int] = {split: len(part) * max(1, SIZE // count) for split, part in self.rows.items()}
 
     def take(self, draw: Draw) -> Tensor:
         rows = self.rows[draw.split].to(draw.index.device)
-        return rows[draw.index % len(rows)]
+        return rows[draw.index % len(rows)].long()

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from experiments.settings import MAX_SIZE, SIZES, Cell, Component, Extent, Proto
 
 AXES = ("task", "protocol", "model", "size", "n")  # what names a cell; any other departure is its variant
 BUILT_IN = {*Settings.model_fields, *Extent.model_fields, *Options.model_fields}
-MAX_LENGTHS = 128  # in a mix
+MAX_MIXED_N = 200  # a mix holds a set of problems for each length
 WIDEST_DIAL = (1, 2**20)  # for a dial with no limits of its own
 
 
@@ -29,15 +30,40 @@ def _constructing(group: str, name: str) -> Iterator[None]:
         raise UserError(f"{group}={name}: {error if isinstance(error, ValueError) else cause(error)}") from error
 
 
+def _check_mix(shortest: Any, n: int) -> None:
+    if shortest is None:
+        return
+    if type(shortest) is not int or not 2 <= shortest <= n:
+        raise UserError(f"task.min_n={spelt(shortest)}: must be a whole number from 2 to n, {n}.")
+    if n > MAX_MIXED_N:
+        raise UserError(f"n={n}: with task.min_n, n can be at most {MAX_MIXED_N}.")
+
+
 class Resolver:
     """Resolves the combinations of one command, and remembers what they share."""
 
     def __init__(self, plugins: Path | None) -> None:
         self.plugins = plugins
         self.notes: dict[str, None] = {}  # an ordered set
+        self._cells: dict[str, tuple[Cell, Extent]] = {}
+        self._ties: dict[str, str] = {}  # the text of every ${...}
         self._counts: dict[str, int] = {}
 
-    def cell(self, values: Mapping[str, Any], added: Collection[str]) -> tuple[Cell, Extent]:
+    def resolve(self, values: Mapping[str, Any], added: Collection[str]) -> tuple[Cell, Extent]:
+        """Combinations that differ only in their seeds or epochs share one cell, unless a setting is tied to those."""
+        rest = json.dumps({name: values[name] for name in values if name not in Extent.model_fields}, default=str)
+        if rest not in self._ties:
+            self._ties[rest] = " ".join(re.findall(r"\$\{[^}]*", f"{composing.defaults(values, self.plugins)} {rest}"))
+        extent = {name: values[name] for name in Extent.model_fields if name in values}
+        ties = f"{self._ties[rest]} {list(extent.values())}"
+        free = {name: value for name, value in extent.items() if name not in ties and not isinstance(value, str)}
+        key = rest + str(extent | dict.fromkeys(free))
+        if key not in self._cells:
+            self._cells[key] = self._cell(values, added)
+        cell, first = self._cells[key]
+        return cell, checked(Extent, first.model_dump() | free)
+
+    def _cell(self, values: Mapping[str, Any], added: Collection[str]) -> tuple[Cell, Extent]:
         settings, config, params = self._settings(values, added)
         implied = flatten(
             {group: config[group].get("meta", {}).get("implied", {}) for group in ("model", "task", "protocol")}
@@ -69,9 +95,7 @@ class Resolver:
         shape = picked(Shape, config)
         picked(Extent, config)  # first, since other settings may be derived from it
         task = checked_component("task", config["task"], self.plugins)
-        shortest, lowest = task.arguments["min_n"], max(2, shape.n - MAX_LENGTHS + 1)
-        if shortest is not None and (type(shortest) is not int or not lowest <= shortest <= shape.n):
-            raise UserError(f"task.min_n={spelt(shortest)}: must be a whole number from {lowest} to n, {shape.n}.")
+        _check_mix(task.arguments["min_n"], shape.n)
         dials, size, params = self._size(config["model"], task, shape, values)
 
         composing.apply(tree, {f"model.{dial}": value for dial, value in dials.items()})
@@ -131,9 +155,7 @@ class Resolver:
 
     def _variant(self, settings: Settings, values: Mapping[str, Any]) -> str:
         flat = settings.flat()
-        typed = [
-            name for name in sorted(flat) if name not in AXES and {name, name.partition(".")[0]} - {*AXES} & {*values}
-        ]
+        typed = sorted((flat.keys() & values.keys() | flatten(settings.tags).keys()) - set(AXES))
         if not typed:
             return ""
         axes = {axis: flat[axis] for axis in AXES if flat[axis] != "custom"}

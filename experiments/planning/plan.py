@@ -1,6 +1,5 @@
 """A whole command line, as the runs that it asks for and the options for executing them."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from experiments.planning.cells import Resolver
 from experiments.planning.checking import checked, picked
 from experiments.runs.folder import cell_folders
 from experiments.runs.jobs import Job
-from experiments.settings import Cell, Extent
+from experiments.settings import Cell
 
 MAX_RUNS = 100_000
 
@@ -46,18 +45,10 @@ def make_plan(words: Sequence[str]) -> Plan:
     options = _options(lines, plugins)
 
     resolver = Resolver(plugins)
-    resolved: dict[str, tuple[Cell, Extent]] = {}
     cells: dict[str, Cell] = {}
     wanted: dict[tuple[str, int], set[int]] = {}
     for values, added in overrides.combinations(lines):
-        shared = json.dumps({name: value for name, value in values.items() if name != "seed"}, default=str)
-        if shared not in resolved:
-            resolved[shared] = resolver.cell(values, added)
-        cell, extent = resolved[shared]
-        if "seed" in values and not isinstance(values["seed"], str):
-            extent = checked(Extent, extent.model_dump() | {"seed": values["seed"]})
-        elif "seed" in values:  # an interpolation, or a mistake
-            cell, extent = resolver.cell(values, added)
+        cell, extent = resolver.resolve(values, added)
         cells.setdefault(cell.key, cell)
         for seed in range(extent.seed, extent.seed + extent.seeds):
             wanted.setdefault((cell.key, seed), set()).add(extent.epochs)

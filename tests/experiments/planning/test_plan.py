@@ -74,6 +74,8 @@ def test_identity_ignores_spelling_and_provenance():
 
 def test_epochs_count_when_the_schedule_depends_on_them():
     assert len(plan("epochs=3,4 protocol.cosine_epochs=${epochs}").jobs) == 2
+    assert len(plan("epochs=3,4 seed=1,2 protocol=fair").jobs) == 2
+    assert [job.seeds for job in plan("epochs=3,4 seed=${epochs}").jobs] == [[3], [4]]
 
 
 def test_the_variant_names_only_what_departs():
