@@ -76,6 +76,7 @@ def test_mistakes_get_one_line(lab, monkeypatch, words, expected):
     assert outcome.err.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_the_wheel_trains_and_reports_beside_a_data_py(tmp_path):
     from hatchling.builders.wheel import WheelBuilder
 

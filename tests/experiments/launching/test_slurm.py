@@ -76,6 +76,7 @@ def test_a_sweep_as_an_array_with_a_failing_job(lab, monkeypatch):
     assert "Submitted 2 runs" in lab.train(held, PLUGINS, out=out).out
 
 
+@pytest.mark.slow
 def test_two_nodes(lab):
     line = f"{GPT} model.dropout=0"
     job = submitted(lab.train(f"{line} {SLURM} nodes=2 accelerator=auto").out)
@@ -86,6 +87,7 @@ def test_two_nodes(lab):
     wait_until(lambda: states(job) == ["COMPLETED"])
 
 
+@pytest.mark.slow
 def test_a_job_outlives_pre_emption_and_the_time_limits_warning(lab, monkeypatch):
     gate = lab.folder / "gate"
     gate.touch()

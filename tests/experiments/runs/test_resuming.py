@@ -77,7 +77,7 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("line", [GPT, f"{GPT} seeds=2 pack=2"])
+@pytest.mark.parametrize("line", [GPT, pytest.param(f"{GPT} seeds=2 pack=2", marks=pytest.mark.slow)])
 def test_dying_before_any_one_write_loses_nothing(lab, monkeypatch, line):
     line += " batch_size=4500 epochs=1 n=2 save_seconds=0 model.dropout=0.5"
     replace, written, fatal = files.replace, [], None
@@ -164,6 +164,7 @@ def test_a_claimed_run_is_left_out_of_a_new_pack(lab):
     assert [record.epoch for record in lab.records()] == [2, 1, 2]
 
 
+@pytest.mark.slow
 def test_a_live_process_keeps_its_claim_and_a_dead_one_does_not(lab):
     gate = lab.folder / "gate"
     gate.touch()
