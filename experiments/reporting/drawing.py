@@ -85,7 +85,7 @@ def accuracy_panels(
     columns = 2 if len(names) == 4 else min(3, len(names))
     rows = math.ceil(len(names) / columns)
     height = 2.7 if rows == 1 else 1.9 * rows
-    figure = PaperFigure(figsize=(WIDTH if columns > 1 else 5.2, height + 0.7), layout="constrained")
+    figure = PaperFigure(figsize=(WIDTH if columns > 1 else 6.3, height + 0.7), layout="constrained")
     figure.suptitle(plain(title), fontsize=10)
     panels = [figure.add_subplot(rows, columns, i + 1) for i in range(len(names))]
     for i, (name, axes) in enumerate(zip(names, panels, strict=True)):
