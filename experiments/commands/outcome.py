@@ -23,7 +23,7 @@ def conclude(plan: Plan, failures: Mapping[Path, str]) -> int:
     """Returns the exit status: 1 unless every run has all its results."""
     records: dict[Run, Record] = {}
     for job in plan.jobs:
-        for seed, run in zip(job.seeds, job.runs, strict=True):
+        for seed, run in job.runs_by_seed.items():
             with contextlib.suppress(UserError):  # shown as a problem below
                 records[run] = job.record(seed)
     out, first = plan.options.out, plan.jobs[0]
@@ -48,7 +48,7 @@ def show_problems(plan: Plan, failures: Mapping[Path, str]) -> bool:
     found = False
     for job in plan.jobs:
         causes: dict[str | None, list[int]] = {}
-        for seed, run in zip(job.seeds, job.runs, strict=True):
+        for seed, run in job.runs_by_seed.items():
             try:
                 why = _shortfall(job, run, job.record(seed), failures.get(run.path))
             except UserError as error:

@@ -23,7 +23,7 @@ def unattended(jobs: list[Job], out: Path) -> list[Job]:
     """Less the runs that are queued or running."""
     active = {path for path, ticket in queue.tickets(out).items() if ticket.is_active}
     free = [
-        job.only(s for s, run in zip(job.seeds, job.runs, strict=True) if not (run.path in active or run.is_claimed()))
+        job.only(s for s, run in job.runs_by_seed.items() if not (run.path in active or run.is_claimed()))
         for job in jobs
     ]
     return [job for job in free if job.seeds]
@@ -45,7 +45,7 @@ def submit_missing(jobs: list[Job], options: Options, slurm: Slurm) -> None:
 
 def wait_for(jobs: list[Job], out: Path, display: Display) -> None:
     """Returns when none of the runs is queued or running, or on a signal. The jobs do not depend on it."""
-    waiting = {run: job.only([seed]) for job in jobs for seed, run in zip(job.seeds, job.runs, strict=True)}
+    waiting = {run: job.only([seed]) for job in jobs for seed, run in job.runs_by_seed.items()}
     pause, shown = 1.0, None
     while not signals.received():
         try:

@@ -21,8 +21,12 @@ class Job(Checked):
     epochs: list[int]  # ascending
 
     @property
+    def runs_by_seed(self) -> dict[int, Run]:
+        return {seed: Run.of(self.folder, seed) for seed in self.seeds}
+
+    @property
     def runs(self) -> list[Run]:
-        return [Run.of(self.folder, seed) for seed in self.seeds]
+        return list(self.runs_by_seed.values())
 
     @property
     def title(self) -> str:
@@ -52,7 +56,7 @@ def remaining(job: Job, width: int) -> list[Job]:
     """
     packs: dict[Path, list[int]] = {}
     alike: dict[Hashable, list[int]] = {}
-    for seed, run in zip(job.seeds, job.runs, strict=True):
+    for seed, run in job.runs_by_seed.items():
         try:
             record = job.record(seed)
         except UserError:
@@ -79,7 +83,7 @@ def _is_in(job: Job, seed: int, pack: Path) -> bool:
 
 def mark_failed(job: Job, why: str, details: str) -> None:
     """Keeps the cause for `decoylab status`, where the disk allows."""
-    for seed, run in zip(job.seeds, job.runs, strict=True):
+    for seed, run in job.runs_by_seed.items():
         with contextlib.suppress(UserError, OSError), claim([run]):
             record = job.record(seed)
             if record.missing(job.epochs) and record.status != "diverged":

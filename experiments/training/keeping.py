@@ -32,7 +32,7 @@ class Keeper(Observer):
 
     def __init__(self, job: Job, options: Options, emit: Emit) -> None:
         self.job, self.options, self.emit = job, options, emit
-        self.runs = dict(zip(job.seeds, job.runs, strict=True))
+        self.runs = job.runs_by_seed
         self.records = {seed: job.record(seed) for seed in job.seeds}
         first = job.seeds[0]
         self.pack_file = self.runs[first].pack_checkpoint(self.records[first])

@@ -49,7 +49,7 @@ class Runner:
             except Regroup:
                 again = remaining(group, width)
             except Busy as error:
-                busy = [seed for seed, run in zip(group.seeds, group.runs, strict=True) if run in error.runs]
+                busy = [seed for seed, run in group.runs_by_seed.items() if run in error.runs]
                 again = remaining(group.only(seed for seed in group.seeds if seed not in busy), width)
                 if any(set(busy) & set(other.seeds) for other in again):  # one pack
                     busy, again = group.seeds, []
@@ -107,7 +107,7 @@ class Runner:
         self._run_groups(scratch, width, hardware, report=False)
         if signals.received():
             return
-        for seed, run in zip(seeds, scratch.runs, strict=True):
+        for seed, run in scratch.runs_by_seed.items():
             records[seed].add(result for result in scratch.record(seed).results if result.epochs in epochs)
             if records[seed].status == "failed" and records[seed].result(records[seed].epoch):
                 records[seed].status, records[seed].error = "finished", None
