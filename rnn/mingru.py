@@ -6,6 +6,7 @@ choose by what it remembers, so layers are stacked in residual blocks.
 
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -22,6 +23,14 @@ def scan(keep: Tensor, add: Tensor) -> Tensor:
     return add
 
 
+def recur(keep: Tensor, add: Tensor) -> Tensor:
+    """The same, a position at a time. A CPU prefers this: it has no idle cores to pay for the scan's extra work."""
+    states = [torch.zeros_like(add[:, 0])]
+    for kept, added in zip(keep.unbind(1), add.unbind(1), strict=True):
+        states.append(torch.addcmul(added, kept, states[-1]))
+    return torch.stack(states[1:], dim=1)
+
+
 class MinGRUBlock(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
@@ -35,7 +44,7 @@ class MinGRUBlock(nn.Module):
         """(B, T, width) -> the same, or its last positions, and the final state (B, hidden)."""
         normed = self.norm(x)
         z = self.gate(normed).to(x.dtype).sigmoid()  # in 16 bits, a gate near 1 would round to 1
-        h = scan(1 - z, z * self.candidate(normed))
+        h = (recur if x.is_cpu else scan)(1 - z, z * self.candidate(normed))
         if state is not None:
             h = h + (1 - z).cumprod(1) * state[:, None]
         start = -(last or 0)

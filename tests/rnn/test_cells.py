@@ -86,3 +86,9 @@ def test_the_initialisation_is_torchs():
     torch.manual_seed(0)
     for parameter in rnn.GRU(10, hidden=400).cell.state_dict().values():
         assert 0.049 < float(parameter.abs().max()) <= 0.05
+
+
+@pytest.mark.parametrize("length", [1, 2, 7, 16])
+def test_the_parallel_scan_equals_the_loop(length):
+    keep, add = torch.rand(3, length, 5, dtype=torch.float64), torch.randn(3, length, 5, dtype=torch.float64)
+    torch.testing.assert_close(scan(keep, add), recur(keep, add))
