@@ -12,6 +12,7 @@ seed: 0
 seeds: 1
 precision: auto
 fast: true
+init: null
 
 out: runs
 accelerator: auto

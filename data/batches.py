@@ -27,7 +27,7 @@ class Batches:
         device: torch.device | str = "cpu",
     ) -> None:
         self.task, self.split, self.training, self.shuffle = task, split, training, shuffle
-        self.size = task.splits[split]
+        self.size = (task.splits if training else getattr(task, "evaluated", task.splits))[split]
         self.batch_size = min(batch_size, self.size)
         self.steps = math.ceil(self.size / self.batch_size)
         self.seeds = torch.tensor(list(seeds), device=device)

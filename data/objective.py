@@ -18,6 +18,17 @@ def greedy(model: nn.Module, prompt: Tensor, count: int) -> Tensor:
     return prompt[:, -count:]
 
 
+def tail_logits(model: Any, tokens: Tensor, tail: int, fast: bool) -> Tensor:
+    return model(tokens, last=tail) if fast else model.head(model.states(model.embed(tokens)))[:, -tail:]
+
+
+def summed_loss(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """The cross-entropy of the scored targets, in 32 bits or more, and their number."""
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    loss = F.cross_entropy(logits.flatten(0, -2), targets.flatten(), ignore_index=UNSCORED, reduction="sum")
+    return loss, (targets != UNSCORED).sum()
+
+
 class AnswerObjective(nn.Module):
     """Cross-entropy on the scored positions. With `fast=False` it takes no shortcuts."""
 
@@ -27,16 +38,12 @@ class AnswerObjective(nn.Module):
         self.fast = fast
 
     def forward(self, tokens: Tensor, targets: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
-        model, tail = self.model, targets.shape[1]
-        logits = model(tokens, last=tail) if self.fast else model.head(model.states(model.embed(tokens)))[:, -tail:]
-        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        scored = targets != UNSCORED
-        loss = F.cross_entropy(logits.flatten(0, 1), targets.flatten(), ignore_index=UNSCORED, reduction="sum")
-        scores = {"loss": (loss, scored.sum())}
+        logits = tail_logits(self.model, tokens, targets.shape[1], self.fast)
+        scores = {"loss": summed_loss(logits, targets)}
         if self.training:
             return scores
 
-        forced = logits.argmax(-1)
+        forced, scored = logits.argmax(-1), targets != UNSCORED
         # Greedy decoding sees the true prefix until its first mistake, so both are right on the same problems.
         answer = forced if self.fast else self._decode(tokens, targets)
         problems = scored.any(1)

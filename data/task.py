@@ -49,6 +49,15 @@ class Draw:
 
 
 class Task(Protocol):
+    """A task may also have:
+
+    - `summarise(split, means)`, to derive the reported scores from the objective's means;
+    - `evaluated`, like `splits`, to evaluate fewer examples than a split has;
+    - `stored`, the text of files to keep in each run, which its constructor gets back when the run is loaded;
+    - `whole(split)`, for a count model, if that is not simply all of the split's examples;
+    - `notes`, for the user.
+    """
+
     vocab_size: int
     max_length: int  # of an input
     tail: int  # this many final positions hold every target
@@ -61,7 +70,7 @@ class Task(Protocol):
     def objective(self, model: nn.Module, fast: bool = True) -> nn.Module:
         """A module that holds `model` under that name, and maps (tokens, targets) to {name: (sum, count)}.
 
-        Training minimises the mean of "loss". In evaluation mode it may add other scores.
+        Training minimises the mean of "loss", plus that of any "auxiliary_loss". In evaluation mode it may add others.
         """
 
     def ask(self, model: nn.Module, words: Sequence[str]) -> Answer:

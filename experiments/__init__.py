@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from experiments.errors import UserError
 
 if TYPE_CHECKING:
+    from experiments.language.models import load_model
     from experiments.loading import LoadedRun, load_run
     from experiments.reporting.figures import accuracy_figure, learning_curves
     from experiments.reporting.report import write_report
@@ -17,6 +18,7 @@ __all__ = [
     "UserError",
     "accuracy_figure",
     "learning_curves",
+    "load_model",
     "load_results",
     "load_run",
     "setting_figure",
@@ -27,6 +29,7 @@ __all__ = [
 _HOMES = {
     "LoadedRun": "loading",
     "load_run": "loading",
+    "load_model": "language.models",
     "accuracy_figure": "reporting.figures",
     "learning_curves": "reporting.figures",
     "load_results": "reporting.results",

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import inspect
+import json
 import pkgutil
 import sys
 from collections.abc import Callable, Mapping
@@ -13,27 +14,34 @@ import torch
 from torch import nn
 
 from data import MixedLengths, Task
-from experiments import catalog
+from experiments import catalog, inputs
 from experiments.errors import UserError, cause
 from experiments.settings import Cell, Component
 
-SUPPLIED = (
-    "n",
-    "validation",
-    "vocab_size",
-    "max_length",
-)  # constructor arguments that come from the cell, not from a YAML file
+# Constructor arguments that come from the cell, not from a YAML file.
+SUPPLIED = ("n", "validation", "stored", "vocab_size", "max_length")
 
 
 @functools.cache
 def target(group: str, name: str, plugins: Path | None) -> Callable[..., Any]:
-    plugins = catalog.plugin_code(plugins)
-    path = catalog.locate(group, name, plugins)
-    if plugins and str(plugins) not in sys.path:
-        sys.path.append(str(plugins))
+    path = catalog.locate(group, name, catalog.plugin_code(plugins))
     dotted = catalog.read(path).get("_target_")
     if not isinstance(dotted, str):
         raise UserError(f"{path} needs a line `_target_: module.Class`.")
+    return _imported(dotted, path, catalog.plugin_code(plugins))
+
+
+def fitter_of(cell: Cell) -> Callable[..., None] | None:
+    """What fits this cell's model in one go, if it is not trained by gradient steps."""
+    plugins = catalog.plugin_code(cell.plugins)
+    path = catalog.locate("model", cell.settings.model.name, plugins)
+    dotted = catalog.read(path).get("meta", {}).get("fitter")
+    return _imported(dotted, path, plugins) if dotted else None
+
+
+def _imported(dotted: str, path: Path, plugins: Path | None) -> Callable[..., Any]:
+    if plugins and str(plugins) not in sys.path:
+        sys.path.append(str(plugins))
     module = dotted.partition(".")[0]
     if plugins and (own := plugins / f"{module}.py").exists():
         found = importlib.util.find_spec(module)
@@ -45,38 +53,64 @@ def target(group: str, name: str, plugins: Path | None) -> Callable[..., Any]:
         raise UserError(f"{path}: cannot import {dotted}. {cause(error)}") from error
 
 
-def _construct(make: Callable[..., Any], arguments: Mapping[str, Any], **offered: float) -> Any:
-    accepted = inspect.signature(make).parameters
-    return make(**arguments, **{name: value for name, value in offered.items() if name in accepted})
+def _accepted(make: Callable[..., Any], **offered: Any) -> dict[str, Any]:
+    return {name: value for name, value in offered.items() if name in inspect.signature(make).parameters}
 
 
-def build_task(task: Component, n: int, plugins: Path | None, validation: float = 0.0, mixed: bool = True) -> Task:
-    """`min_n` is a setting of every task, and is met here. `mixed=False` ignores it."""
+def build_task(
+    task: Component,
+    n: int,
+    plugins: Path | None,
+    validation: float = 0.0,
+    mixed: bool = True,
+    stored: Mapping[str, str] | None = None,
+    digest: str | None = None,
+) -> Task:
+    """`min_n` is a setting of every task, and is met here. `mixed=False` ignores it. `digest` is its file's."""
     make, arguments = target("task", task.name, plugins), task.arguments
     shortest = arguments.pop("min_n", None)
-    if shortest is None or not mixed:
-        return _construct(make, arguments, n=n, validation=validation)
-    return MixedLengths({k: _construct(make, arguments, n=k, validation=validation) for k in range(shortest, n + 1)})
+    arguments |= _accepted(make, validation=validation, stored=stored or None)
+    return _task(make, json.dumps(arguments), n, shortest if mixed else None, digest)
 
 
-def build_model(model: Component, task: Task, plugins: Path | None) -> nn.Module:
+@functools.lru_cache(maxsize=2)  # one job asks several times, and a corpus or a mix of lengths takes seconds
+def _task(make: Callable[..., Task], arguments: str, n: int, shortest: int | None, _digest: str | None) -> Task:
+    tasks = {k: make(**json.loads(arguments), **_accepted(make, n=k)) for k in range(shortest or n, n + 1)}
+    return MixedLengths(tasks) if shortest else tasks[n]
+
+
+def build_model(model: Component, vocab_size: int, max_length: int, plugins: Path | None) -> nn.Module:
     make = target("model", model.name, plugins)
-    return _construct(make, model.arguments, vocab_size=task.vocab_size, max_length=task.max_length)
+    return make(**model.arguments, **_accepted(make, vocab_size=vocab_size, max_length=max_length))
 
 
-def task_of(cell: Cell, n: int | None = None) -> Task:
-    """The cell's task, or that task at the single length `n`."""
+def check_input(cell: Cell) -> None:
+    path = cell.settings.task.arguments.get("path")
+    if "task.path" in cell.inputs and inputs.digest(Path(path or "")) != cell.inputs["task.path"]:
+        raise UserError(f"{path} has changed since this run was planned. Restore it, or train a new run on it.")
+
+
+def task_of(cell: Cell, n: int | None = None, stored: Mapping[str, str] | None = None) -> Task:
+    """The cell's task, or that task at the single length `n`. With a run's `stored` files, it needs no others."""
     settings = cell.settings
-    return _task(settings.task.model_dump_json(), n or settings.n, cell.plugins, settings.protocol.validation, not n)
+    if not stored:
+        check_input(cell)
+    if not stored and settings.init:
+        stored = _brought(settings.init, cell.inputs["init"], cell.plugins)
+    validation, digest = settings.protocol.validation, cell.inputs.get("task.path")
+    return build_task(settings.task, n or settings.n, cell.plugins, validation, not n, stored, digest)
 
 
-@functools.lru_cache(maxsize=2)  # one job asks several times, and a mix of lengths takes seconds to build
-def _task(task: str, n: int, plugins: Path | None, validation: float, mixed: bool) -> Task:
-    return build_task(Component.model_validate_json(task), n, plugins, validation, mixed)
+@functools.lru_cache(maxsize=1)
+def _brought(init: str, _digest: str, plugins: Path | None) -> dict[str, str]:
+    from experiments.language.sources import TOKENIZER, open_source  # which loads runs, and so imports this module
+
+    return {TOKENIZER: open_source(init, plugins, "init=").tokenizer.to_json()}
 
 
 def objective_of(cell: Cell, task: Task, seed: int) -> nn.Module:
     """The model in its objective, as this seed initialises it. Always on the CPU, so every device starts alike."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return task.objective(build_model(cell.settings.model, task, cell.plugins), cell.settings.fast)
+        model = build_model(cell.settings.model, task.vocab_size, cell.max_length or task.max_length, cell.plugins)
+        return task.objective(model, cell.settings.fast)

@@ -1,11 +1,21 @@
 """Errors that are shown as one short message, with no traceback."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class UserError(Exception):
     """A problem that the user can mend. The message names the cause and the fix."""
+
+
+@contextlib.contextmanager
+def refusing(prefix: str = "") -> Iterator[None]:
+    """The libraries below `experiments` word their refusals as ValueErrors."""
+    try:
+        yield
+    except ValueError as error:
+        raise UserError(f"{prefix}{str(error).removesuffix('.')}.") from error
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ class Tick:
     epoch: float  # done so far
     epochs: int
     loss: float
-    accuracy: float | None  # on the test set, after the last whole epoch
+    test: str | None  # the leading test score, after the last whole epoch
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from torch import nn
 
 from data import Task
 from experiments.building import objective_of, task_of
-from experiments.errors import UserError
+from experiments.errors import UserError, refusing
 from experiments.runs.checkpoint import Checkpoint, Damaged
 from experiments.runs.folder import only_run
 from experiments.runs.record import Result
@@ -28,6 +28,7 @@ class LoadedRun:
     settings: RunSettings
     results: list[Result]
     cell: Cell
+    objective: nn.Module | None = None  # the model with any head that the task added
 
 
 def load_run(path: str | os.PathLike[str], plugins: str | os.PathLike[str] | None = None) -> LoadedRun:
@@ -53,8 +54,9 @@ def load_run(path: str | os.PathLike[str], plugins: str | os.PathLike[str] | Non
         raise UserError(f"{error}. Train the run again with redo=true.") from error
 
     cell = record.cell.model_copy(update={"plugins": Path(plugins).absolute()}) if plugins else record.cell
-    task = task_of(cell)
-    objective = objective_of(cell, task, record.seed)
+    with refusing(f"{run.path}: "):
+        task = task_of(cell, stored=run.stored(cell))
+    objective = objective_of(cell, task, record.seed).eval()
     objective.load_state_dict(member.weights)
     settings = RunSettings(**dict(cell.settings), seed=record.seed, epochs=len(member.metrics))
-    return LoadedRun(run.path, objective.get_submodule("model").eval(), task, settings, record.results, cell)
+    return LoadedRun(run.path, objective.get_submodule("model"), task, settings, record.results, cell, objective)

@@ -55,7 +55,9 @@ class Protocol(Checked):
 class Shape(Checked):
     """What sizing needs to know."""
 
-    n: int = Field(ge=2, le=MAX_N, description="the length of a problem: for addition, two operands and n - 2 decoys")
+    n: int = Field(
+        ge=2, le=MAX_N, description="for addition, two operands and n - 2 decoys; for text, tokens of context"
+    )
     size: Size = Field(description="parameters: full (400,000), half (200,000) or a number")
 
 
@@ -79,11 +81,14 @@ class Settings(Checked):
     lr: float = Field(gt=0, le=10**6, description="the peak learning rate")
     precision: Precision = Field(description="auto is 16 bits on a GPU, 32 on a CPU; bf16-mixed, 16-mixed, 32-true")
     fast: bool = Field(description="false takes no shortcuts, replays no graph and packs no seeds")
+    init: str | None = Field(None, description="go on from a hub name, a folder of GPT-2's files, or a run on text")
     tags: dict[str, Any]  # the user's own +key=value
 
     def flat(self) -> dict[str, Any]:
         """By the names that the command line uses."""
         own = self.model_dump(include=set(Settings.model_fields))
+        if self.init is None:
+            del own["init"]
         return {key.removesuffix(".name"): value for key, value in flatten(own.pop("tags") | own).items()}
 
 
@@ -98,11 +103,15 @@ class Cell(Checked):
     source: str  # a hash of the model's and the task's code
     plugins: Path | None
     chance: float | None = None
+    inputs: dict[str, str] = {}  # for each setting that names files, a hash of their content
+    stored: list[str] = []  # the task's files in each run
+    max_length: int | None = None  # that the model is built for, if `init` and not the task says so
 
     @property
     def title(self) -> str:
         settings = self.settings
-        unusual = [part.name for part in (settings.task, settings.protocol) if part.name not in ("addition", "paper")]
+        names = dict.fromkeys((settings.task.name, settings.protocol.name))
+        unusual = [name for name in names if name not in ("addition", "paper")]
         return " ".join([*unusual, settings.model.name, str(settings.size), f"n={settings.n}", self.variant]).strip()
 
 
@@ -120,3 +129,11 @@ def spelt(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return "null" if value is None else str(value)
+
+
+def short_name(source: str) -> str:
+    """A file's or a model's name, without the folders of the machine that it lay on."""
+    path = Path(source)
+    if not path.is_absolute():
+        return source
+    return path.parent.name if path.name.startswith("seed-") else path.name

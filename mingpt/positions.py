@@ -11,10 +11,10 @@ def _angles(length: int, width: int, like: Tensor) -> Tensor:
     return torch.arange(length, device=like.device, dtype=dtype)[:, None] * frequencies
 
 
-def sinusoidal(x: Tensor) -> Tensor:
+def sinusoidal(x: Tensor, start: int = 0) -> Tensor:
     """Embeddings (B, T, C), scaled by the root of C so that they are not drowned, plus sines and cosines."""
     _, length, width = x.shape
-    angles = _angles(length, width, x)
+    angles = _angles(start + length, width, x)[start:]
     return x * width**0.5 + torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width]
 
 

@@ -3,6 +3,8 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ngram.window import slide
+
 
 class FeedForward(nn.Module):
     """By default the window is the whole input, and a longer one is refused. A window given by hand slides."""
@@ -39,3 +41,8 @@ class FeedForward(nn.Module):
     def forward(self, tokens: Tensor, last: int | None = None) -> Tensor:
         """(B, T) -> logits (B, T, vocabulary), or those of the last positions only."""
         return self.head(self.states(self.embed(tokens), last))
+
+    def step(self, tokens: Tensor, state: Tensor | None = None, last: int | None = None) -> tuple[Tensor, Tensor]:
+        """Reads more tokens after those in `state`. Here any window slides."""
+        window, state = slide(state, tokens, self.window)
+        return self.head(self.states(self.embedding(window), last or tokens.shape[1])), state

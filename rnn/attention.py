@@ -4,7 +4,7 @@ The original is an encoder and a decoder, and feeds the context into the decoder
 left-to-right GRU. Each position scores the states up to its own, and the context goes to the head.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -24,17 +24,25 @@ class AttentionRNN(GRU):
         max_length: int = 100,
     ) -> None:
         super().__init__(vocab_size, hidden, width, layers, init, max_length)
+        self.scoring_window = max_length  # attention over a whole file would take time by the square of its length
         self.query = nn.Linear(hidden, attention)
         self.key = nn.Linear(hidden, attention, bias=False)
         self.score = nn.Linear(attention, 1, bias=False)
         self.softmax = nn.Softmax(dim=-1)
         self.combine = nn.Linear(2 * hidden, hidden)
 
-    def _recur(self, projected: Tensor, last: int | None = None) -> Tensor:
-        memory = super()._recur(projected)  # (B, T, hidden)
-        asking = memory[:, -last:] if last else memory
+    def _recur(
+        self, projected: Tensor, last: int | None = None, state: list[Any] | None = None
+    ) -> tuple[Tensor, list[Any]]:
+        memory, after = super()._recur(projected, None, state)  # (B, T, hidden)
+        asking, keys = memory[:, -last:] if last else memory, self.key(memory)
+        if state:
+            memory, keys = (
+                torch.cat([old.expand(len(new), -1, -1), new], dim=1)
+                for old, new in zip(state[-1], (memory, keys), strict=True)
+            )
         queries, length = asking.shape[1], memory.shape[1]
-        scores = self.score(torch.tanh(self.query(asking)[:, :, None] + self.key(memory)[:, None]))[..., 0]
+        scores = self.score(torch.tanh(self.query(asking)[:, :, None] + keys[:, None]))[..., 0]
         future = torch.full((queries, length), -torch.inf, device=memory.device).triu(length - queries + 1)
         context = self.softmax(scores + future).to(memory.dtype) @ memory
-        return torch.tanh(self.combine(torch.cat([asking, context], dim=-1)))
+        return torch.tanh(self.combine(torch.cat([asking, context], dim=-1))), [*after, (memory, keys)]

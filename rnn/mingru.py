@@ -89,10 +89,12 @@ class MinGRU(nn.Module):
         """(B, T) -> logits (B, T, vocabulary), or those of the last positions only."""
         return self.head(self.states(self.embed(tokens), last))
 
-    def step(self, tokens: Tensor, state: list[Tensor] | None = None) -> tuple[Tensor, list[Tensor]]:
+    def step(
+        self, tokens: Tensor, state: list[Tensor] | None = None, last: int | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
         """Reads more tokens (B, T) after those that `state` sums up. Returns their logits and the new state."""
         x, after = self.embed(tokens), []
         for i, block in enumerate(self.blocks):
             x, h = block(x, state[i] if state else None)
             after.append(h)
-        return self.head(self.norm(x)), after
+        return self.head(self.norm(x[:, -(last or 0) :])), after

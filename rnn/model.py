@@ -1,7 +1,7 @@
 """An embedding, recurrent layers and a head. B is the batch and T the length."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -37,25 +37,34 @@ class RecurrentModel(nn.Module):
 
     def states(self, x: Tensor) -> Tensor:
         """(B, T, width) -> (B, T, hidden)"""
-        return self._recur(self.cell.input(x.transpose(0, 1)))
+        return self._recur(self.cell.input(x.transpose(0, 1)))[0]
 
     def head(self, states: Tensor) -> Tensor:
         return self.output(states)
 
     def forward(self, tokens: Tensor, last: int | None = None) -> Tensor:
         """(B, T) -> logits (B, T, vocabulary), or those of the last positions only."""
+        return self.step(tokens, None, last)[0]
+
+    def step(self, tokens: Tensor, state: list[Any] | None = None, last: int | None = None) -> tuple[Tensor, list[Any]]:
+        """Reads more tokens after those that `state` sums up. Returns their logits and the new state."""
         if self.embedding.num_embeddings < tokens.numel():  # then projecting the whole vocabulary is less work
             projected = F.embedding(tokens.T, self.cell.input(self.embedding.weight))
         else:
             projected = self.cell.input(self.embed(tokens.T))
-        return self.head(self._recur(projected, last))
+        states, after = self._recur(projected, last, state)
+        return self.head(states), after
 
-    def _recur(self, projected: Tensor, last: int | None = None) -> Tensor:
-        outputs, _ = self.cell(projected)
-        for cell in self.upper_cells:
+    def _recur(
+        self, projected: Tensor, last: int | None = None, state: list[Any] | None = None
+    ) -> tuple[Tensor, list[Any]]:
+        outputs, final = self.cell(projected, state[0] if state else None)
+        after = [final]
+        for i, cell in enumerate(self.upper_cells, 1):
             assert isinstance(cell, Cell)
-            outputs, _ = cell(cell.input(torch.stack(outputs)))
-        return torch.stack(outputs[-last:] if last else outputs, dim=1)
+            outputs, final = cell(cell.input(torch.stack(outputs)), state[i] if state else None)
+            after.append(final)
+        return torch.stack(outputs[-last:] if last else outputs, dim=1), after
 
 
 class RNN(RecurrentModel):

@@ -6,6 +6,8 @@ mlp: ${times:4,${.width}}
 dropout: 0.1
 positions: learned  # or sinusoidal, rotary, none
 position_std: 0.0  # of learned positions at the start
+gelu: erf  # or tanh, as in GPT-2
+tied: false  # true shares the embedding with the head, as in GPT-2
 
 meta:
   dials: [layers, mlp]  # turned in this order until `size` is met
@@ -16,4 +18,4 @@ meta:
     mlp: [1, 65536]
     dropout: [0, 0.99]
     position_std: [0, 10]
-  implied: {positions: learned, position_std: 0.0}
+  implied: {positions: learned, position_std: 0.0, gelu: erf, tied: false}

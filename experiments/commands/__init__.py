@@ -19,14 +19,19 @@ COMMANDS = {
     "predict": "show a trained model's answer",
     "evaluate": "test trained models at other lengths",
     "explain": "draw why a run succeeded or failed",
-    "bench": "time training against stock Lightning",
+    "generate": "continue a prompt with a language model",
+    "perplexity": "score a text with a language model",
+    "next": "show the likeliest next tokens, and which each rule keeps",
+    "items": "draft or screen questionnaire items",
+    "classify": "label the texts of a sheet",
+    "bench": "time training against stock Lightning, or sampling against transformers",
 }
 
 
 def _overview() -> None:
     say("usage: decoylab COMMAND [--help] ...\n")
     for name, purpose in COMMANDS.items():
-        say(f"  {name:<10}{purpose}")
+        say(f"  {name:<12}{purpose}")
     say("\nexample: decoylab train model=gpt n=7")
 
 

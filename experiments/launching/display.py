@@ -63,8 +63,8 @@ class Display:
 
     def _tick(self, tick: Tick) -> None:
         state = f"epoch {int(tick.epoch)}/{tick.epochs}  loss {tick.loss:.3f}"
-        if tick.accuracy is not None:
-            state += f"  test {tick.accuracy:.1%}"
+        if tick.test:
+            state += f"  test {tick.test}"
         if self.live:
             if tick.title not in self.bars:
                 self.bars[tick.title] = self.progress.add_task(

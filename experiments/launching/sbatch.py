@@ -23,7 +23,7 @@ from experiments.launching.queue import HOME, MANIFEST, Submission
 from experiments.options import Options, Slurm
 from experiments.runs.jobs import Job
 
-PACKAGES = ("conf", "data", "experiments", "mingpt", "ngram", "rnn")
+PACKAGES = ("conf", "data", "experiments", "generation", "mingpt", "ngram", "rnn")
 MAX_ARRAY = 1000  # SLURM's default limit
 WARNING_SECONDS = 90  # before the time limit; SLURM may send it up to a minute earlier
 SITE_VARIABLES = ("SLURM_CONF", "SLURM_ACCOUNT", "SBATCH_", "MASTER_ADDR")

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from experiments import catalog
 from experiments.errors import UserError, nearest
-from experiments.planning.overrides import PATHS
+from experiments.planning.overrides import INPUTS, PATHS, TEXTS
 from experiments.settings import flatten, spelt
 
 COMPOSED = ("model", "task", "protocol", "launcher")
@@ -73,6 +74,8 @@ def apply(config: DictConfig, values: Mapping[str, Any], added: Collection[str] 
             raise UserError(
                 f"{name}: there is no such setting{owner}. {nearest(name, siblings or known | set(catalog.GROUPS))}"
             )
+        if name in (*INPUTS, *TEXTS) and isinstance(value, str):
+            value = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)  # a file's name is no interpolation
         try:
             OmegaConf.update(config, name, value, merge=False, force_add=True)
         except (OmegaConfBaseException, ValueError) as error:

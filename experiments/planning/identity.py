@@ -14,9 +14,10 @@ from experiments.building import target
 from experiments.settings import Settings
 
 
-def cell_key(settings: Settings, implied: Mapping[str, Any], plugins: Path | None) -> str:
+def cell_key(settings: Settings, implied: Mapping[str, Any], plugins: Path | None, inputs: Mapping[str, str]) -> str:
     """`implied` has the settings that were added later, with the value that older runs imply: those stay out."""
     identity = {name: value for name, value in settings.flat().items() if (name, value) not in implied.items()}
+    identity |= inputs
     for group, name in (("model", settings.model.name), ("task", settings.task.name)):
         if name not in catalog.choices(group):
             identity[f"{group} code"] = code_hash(group, name, plugins)

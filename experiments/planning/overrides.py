@@ -16,11 +16,10 @@ from experiments.errors import UserError
 from experiments.settings import size_name
 
 MAX_COMBINATIONS = 10_000
-PATHS = (
-    "out",
-    "plugins",
-    "launcher.site",
-)  # taken as typed: the grammar rejects brackets and accents, and splits commas
+# Taken as typed: the grammar rejects brackets and accents, and splits commas.
+PATHS = ("out", "plugins", "launcher.site")
+INPUTS = ("task.path", "init")  # paths too, but part of what a run is
+TEXTS = ("task.text_column", "task.label_column")
 
 
 @dataclass(frozen=True)
@@ -45,8 +44,8 @@ def parse(words: Sequence[str]) -> Line:
         if not equals:
             raise UserError(f"{word}: expected name=value, with no spaces. See --help.")
         name = key.lstrip("+")
-        if name in PATHS:
-            line[name] = Typed([_path(name, text)])
+        if name in (*PATHS, *INPUTS, *TEXTS):
+            line[name] = Typed([_as_typed(name, text)], added=key != name)
             continue
         try:
             values = _values(parser.parse_override(word))
@@ -62,18 +61,21 @@ def parse(words: Sequence[str]) -> Line:
     return line
 
 
-def _path(name: str, text: str) -> Path | None:
+def _as_typed(name: str, text: str) -> Path | str | None:
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         text = text[1:-1]
     if text == "null" and name != "out":
         return None
     if not text.strip():
-        raise UserError(f"{name}= is empty. Give a path.")
+        raise UserError(f"{name}= is empty. Give a {'name' if name in TEXTS else 'path'}.")
     try:
         text.encode()
-        return Path(text).expanduser().absolute()
+        path = Path(text).expanduser().absolute()
     except (RuntimeError, UnicodeError):
         raise UserError(f"{name}={text}: this is not a usable path. Write it out in full, in UTF-8.") from None
+    if name in TEXTS or (name == "init" and not path.exists()):  # then it may be a name on the hub
+        return text
+    return path if name in PATHS else str(path)
 
 
 def _values(override: Override) -> list[Any]:

@@ -50,6 +50,8 @@ def make_plan(words: Sequence[str]) -> Plan:
     for values, added in overrides.combinations(lines):
         cell, extent = resolver.resolve(values, added)
         cells.setdefault(cell.key, cell)
+        if "task.path" in cell.inputs and options.out.is_relative_to(cell.settings.task.arguments["path"]):
+            raise UserError(f"out={options.out} lies inside task.path, and would become part of the text. Move one.")
         for seed in range(extent.seed, extent.seed + extent.seeds):
             wanted.setdefault((cell.key, seed), set()).add(extent.epochs)
         if len(wanted) > MAX_RUNS:

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from data import Task
 from experiments.building import build_model
 from experiments.settings import Component
 
@@ -27,9 +26,9 @@ class _SkipInitialisation(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def count_parameters(model: Component, task: Task, plugins: Path | None) -> int:
+def count_parameters(model: Component, vocab_size: int, max_length: int, plugins: Path | None) -> int:
     with torch.device("meta"), _SkipInitialisation():
-        return sum(parameter.numel() for parameter in build_model(model, task, plugins).parameters())
+        return sum(weight.numel() for weight in build_model(model, vocab_size, max_length, plugins).parameters())
 
 
 def fits(count: int, budget: int) -> bool:

@@ -1,7 +1,7 @@
 """The whole state of a run or a pack, as one file of tensors and plain values."""
 
+import errno
 import hashlib
-import io
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -54,24 +54,26 @@ class Checkpoint:
         return Checkpoint(self.key, self.step, [member], self.scaler)
 
     def save(self, path: Path) -> None:
-        buffer = io.BytesIO()
-        torch.save({"format": FORMAT, **vars(self), "members": [vars(member) for member in self.members]}, buffer)
-        files.replace(path, buffer.getbuffer())
+        with files.replacing(path) as file:
+            try:
+                torch.save({"format": FORMAT, **vars(self), "members": [vars(each) for each in self.members]}, file)
+            except RuntimeError as error:  # torch hides a full disk behind its failure to finish the file
+                raise error.__context__ or error from None
 
     @classmethod
     def load(cls, path: Path, key: str, seeds: list[int]) -> "Checkpoint":
         """Raises Damaged unless the file is whole, and belongs to these runs."""
-        buffer = io.BytesIO(path.read_bytes())
-        try:
-            if zipfile.ZipFile(buffer).testzip():  # torch.load ignores the checksums
-                raise ValueError("a checksum does not match")
-            buffer.seek(0)
-            state = torch.load(buffer, map_location="cpu", weights_only=True)
-            loaded = cls(state["key"], state["step"], [Member(**each) for each in state["members"]], state["scaler"])
-        except MemoryError:
-            raise
-        except Exception as error:  # damage can surface as any error
-            raise Damaged(f"{path} is damaged") from error
+        with path.open("rb") as file:
+            try:
+                if zipfile.ZipFile(file).testzip():  # torch.load ignores the checksums
+                    raise ValueError("a checksum does not match")
+                file.seek(0)
+                state = torch.load(file, map_location="cpu", weights_only=True)
+                loaded = cls(state["key"], state["step"], [Member(**own) for own in state["members"]], state["scaler"])
+            except Exception as error:  # damage can surface as any error
+                if isinstance(error, MemoryError) or getattr(error, "errno", None) not in (None, errno.EINVAL):
+                    raise  # but these are the machine's fault
+                raise Damaged(f"{path} is damaged") from error
         if loaded.key != key or [member.seed for member in loaded.members] != seeds:
             raise Damaged(f"{path} belongs to another run")
         return loaded

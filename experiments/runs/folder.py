@@ -63,6 +63,13 @@ class Run:
         self.path.mkdir(parents=True, exist_ok=True)
         files.replace(self.path / RECORD, record.model_dump_json(indent=1) + "\n")
 
+    def stored(self, cell: Cell) -> dict[str, str]:
+        """The files that its task keeps here, such as a tokenizer."""
+        try:
+            return {name: (self.path / Path(name).name).read_text("utf-8") for name in cell.stored}
+        except FileNotFoundError as error:
+            raise UserError(f"{error.filename} is missing. Restore it, or train again with redo=true.") from None
+
     def pack_checkpoint(self, record: Record) -> Path | None:
         """The checkpoint of the unfinished pack that this run is in, once there is one."""
         path = record.pack and self.path.parent / Path(record.pack.file).name
@@ -119,7 +126,8 @@ def cell_folders(out: Path, cells: Iterable[Cell]) -> dict[str, Path]:
 
 def _folder_name(cell: Cell) -> str:
     s = cell.settings
-    name = f"{s.task.name}-{s.protocol.name}-{s.model.name}-{s.size}-n{s.n} {cell.variant}"
+    on = Path(s.task.arguments["path"]).stem[:24] if "task.path" in cell.inputs else s.protocol.name
+    name = f"{s.task.name}-{on}-{s.model.name}-{s.size}-n{s.n} {cell.variant}"
     name = re.sub(r"(model|task|protocol)\.", "", name).replace("=", "_")
     return f"{re.sub(r'[^A-Za-z0-9_.]+', '-', name)[:80].strip('-.')}-{cell.key}"
 

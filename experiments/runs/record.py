@@ -20,7 +20,7 @@ class PackRef(BaseModel):
 class Result(BaseModel):
     """A run after some number of epochs. The objective's scores are extra fields: test_accuracy and so on."""
 
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(extra="allow", ser_json_inf_nan="constants")
     epochs: int
     train_seconds: float
     device: str
@@ -30,11 +30,12 @@ class Result(BaseModel):
     commit: str
 
     @property
-    def scores(self) -> dict[str, float]:
+    def scores(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
 
 
 class Record(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="constants")  # unsmoothed counts can have an infinite loss
     format: int = FORMAT
     cell: Cell
     seed: int

@@ -23,7 +23,7 @@ STATE_BYTES = 28  # for a parameter: itself, its gradient and two moments, and a
 def widest_pack(cell: Cell, options: Options, gpu: bool) -> int:
     """The limit that the settings alone put on a pack."""
     # fp16's loss scaler would skip a step for every member when one of them overflows.
-    if options.ranks > 1 or not cell.settings.fast or cell.settings.precision == "16-mixed":
+    if options.ranks > 1 or not cell.params or not cell.settings.fast or cell.settings.precision == "16-mixed":
         return 1
     if options.pack == "auto":
         return AUTO_PACK if gpu else 1
@@ -89,7 +89,7 @@ def pack_width(cell: Cell, options: Options, hardware: Hardware, seeds: int) -> 
     width = 1 if hardware.precision == "16-mixed" else min(seeds, widest_pack(cell, options, hardware.gpu))
     each = check_memory(cell, options, hardware, width)
     if width == 1:
-        ignored = options.pack not in ("auto", 1) and seeds > 1
+        ignored = options.pack not in ("auto", 1) and seeds > 1 and cell.params
         return 1, "packs need fast=true, one device, and bf16 or 32 bits" if ignored else None
     if why := why_not_stacked(cell, hardware):
         return 1, f"model={cell.settings.model.name} cannot be stacked ({why})"

@@ -1,5 +1,7 @@
 """A pack's scores on a whole split, with dropout off."""
 
+from typing import Any
+
 import torch
 
 from data import Batches
@@ -7,23 +9,33 @@ from experiments import signals
 from experiments.training.pack import Pack
 from experiments.training.ranks import Ranks
 
+Scores = dict[str, Any]  # numbers, but for what a task sums up as text, such as a confusion matrix
+
 
 class Interrupted(Exception):
     """A signal came. Evaluation can take long, and is simply repeated on resuming."""
 
 
+def numbers(scores: Scores) -> dict[str, float]:
+    return {name: value for name, value in scores.items() if not isinstance(value, str)}
+
+
 @torch.no_grad()
-def evaluate(pack: Pack, batches: Batches, epoch: int, ranks: Ranks) -> list[dict[str, float]]:
+def evaluate(pack: Pack, batches: Batches, epoch: int, ranks: Ranks) -> list[Scores]:
     """Each member's means, as test_loss, test_accuracy and so on. Every example counts once, on one rank."""
     pack.eval()
-    parts = []
+    totals = torch.zeros(())
     for step in range(batches.steps):
         if any(ranks.highest(signals.received())):
             raise Interrupted
         rows = ranks.own_rows(batches.rows(step))
         scores = pack(*(part[0, :, rows] for part in batches.take(epoch, step, step + 1)))
-        parts.append(torch.stack([value.double() for pair in scores.values() for value in pair]))
+        parts = [value.double().reshape(pack.size, -1) for pair in scores.values() for value in pair]
+        totals = totals + torch.cat(parts, dim=1)
     pack.train()
-    totals = ranks.total(torch.stack(parts).sum(0))  # sums and counts in turn, (2 * scores, K)
-    means = (totals[::2] / totals[1::2]).T.tolist()
-    return [{f"{batches.split}_{name}": mean for name, mean in zip(scores, own, strict=True)} for own in means]
+    parts = list(ranks.total(totals).cpu().split([part.shape[1] for part in parts], dim=1))  # sums and counts in turn
+    means = [(total / count).squeeze(1).tolist() for total, count in zip(parts[::2], parts[1::2], strict=True)]
+    members = [dict(zip(scores, own, strict=True)) for own in zip(*means, strict=True)]
+    if hasattr(batches.task, "summarise"):
+        members = [batches.task.summarise(batches.split, own) for own in members]
+    return [{f"{batches.split}_{name}": value for name, value in own.items()} for own in members]

@@ -12,12 +12,15 @@ from typing import Any
 
 from experiments import files, provenance
 from experiments.building import objective_of, task_of
+from experiments.errors import UserError
 from experiments.events import Emit, Note, Tick
+from experiments.language.sources import open_source
 from experiments.options import Options
 from experiments.runs import logs
 from experiments.runs.checkpoint import Checkpoint, Damaged, Member
 from experiments.runs.jobs import ERROR_LOG, Job
 from experiments.runs.record import PackRef, Result
+from experiments.scores import headline, shown
 from experiments.training.compute import epoch_flops
 from experiments.training.loop import Observer, Order
 from experiments.training.schedule import Schedule
@@ -69,8 +72,16 @@ class Keeper(Observer):
             return None
 
     def _fresh(self, seed: int) -> Checkpoint:
-        weights = objective_of(self.job.cell, self.task, seed).state_dict()
-        return Checkpoint(self.job.cell.key, 0, [Member(seed, dict(weights))])
+        cell = self.job.cell
+        objective = objective_of(cell, self.task, seed)
+        if cell.settings.init:
+            source = open_source(cell.settings.init, cell.plugins, "init=")
+            if source.digest() != cell.inputs["init"]:
+                raise UserError(
+                    f"init={cell.settings.init} has changed since this run was planned. Give the command again."
+                )
+            objective.get_submodule("model").load_state_dict(source.load().state_dict())
+        return Checkpoint(cell.key, 0, [Member(seed, dict(objective.state_dict()))])
 
     def begin(self, state: Checkpoint, machine: dict[str, Any]) -> Order:
         """Notes in each run that training starts, and returns what to train."""
@@ -88,6 +99,8 @@ class Keeper(Observer):
             record.provenance.append(entry | provenance.versions())
             if member.diverged is None:
                 record.status, record.error = "unfinished", None
+            files.write_all(run.path, getattr(self.task, "stored", {}))
+            record.cell = record.cell.model_copy(update={"settings": self.job.cell.settings})  # files may have moved
             run.write(record)
             (run.path / ERROR_LOG).unlink(missing_ok=True)
             if self.options.keep == "all":
@@ -103,10 +116,12 @@ class Keeper(Observer):
     def progress(self, state: Checkpoint) -> None:
         alive = [member for member in state.members if member.diverged is None and len(member.losses)]
         losses = [float(member.losses[-self.schedule.steps :].mean()) for member in alive]
-        scores = [row["test_accuracy"] for member in alive for row in member.metrics[-1:] if "test_accuracy" in row]
         if losses:
-            epoch, accuracy = state.step / self.schedule.steps, statistics.median(scores) if scores else None
-            self.emit(Tick(self.job.title, epoch, self.job.epochs[-1], statistics.median(losses), accuracy))
+            rows = [row for member in alive for row in member.metrics[-1:]]
+            name = rows and headline(rows[0])
+            test = shown(name, statistics.median(row[name] for row in rows)) if name else None
+            epoch = state.step / self.schedule.steps
+            self.emit(Tick(self.job.title, epoch, self.job.epochs[-1], statistics.median(losses), test))
 
     def epoch_ended(self, members: list[Member]) -> None:
         for member in members:

@@ -14,7 +14,7 @@ from experiments import provenance, signals
 from experiments.building import task_of
 from experiments.runs.checkpoint import Checkpoint, Member, weights_sha256
 from experiments.settings import Cell
-from experiments.training.evaluation import Interrupted, evaluate
+from experiments.training.evaluation import Interrupted, Scores, evaluate, numbers
 from experiments.training.hardware import Hardware
 from experiments.training.ranks import Ranks
 from experiments.training.stepping import Stepper
@@ -43,6 +43,15 @@ class Observer:
     def epoch_ended(self, members: list[Member]) -> None: ...
 
     def save(self, state: Checkpoint) -> None: ...
+
+
+def add_result(member: Member, scores: Scores, weights: dict[str, Tensor], hardware: Hardware, ranks: int) -> None:
+    """For the epoch that has just ended."""
+    member.results.append(
+        {"epochs": len(member.metrics), "train_seconds": member.seconds, **scores}
+        | {"device": hardware.name, "precision": hardware.precision, "ranks": ranks}
+        | {"weights_sha256": weights_sha256(weights), "commit": provenance.commit()}
+    )
 
 
 class Loop(Stepper):
@@ -108,18 +117,14 @@ class Loop(Stepper):
         weights = self.pack.weights() if recorded else []
         for i, member in self.alive:
             own = {name: value for split in scores for name, value in split[i].items()}
-            if not all(map(math.isfinite, own.values())):
+            if not all(math.isfinite(value) for name, value in own.items() if name.endswith("loss")):
                 member.diverged = self.state.step
                 continue
             step, loss = self.state.step, float(member.losses[-self.schedule.steps :].mean())
             member.metrics.append(
                 {"epoch": epoch, "step": step, "lr": self.schedule.rate(step - 1), "loss": loss}
-                | {"train_seconds": member.seconds, **own}
+                | {"train_seconds": member.seconds, **numbers(own)}
             )
             if recorded:
-                member.results.append(
-                    {"epochs": epoch, "train_seconds": member.seconds, **own}
-                    | {"device": self.hardware.name, "precision": self.hardware.precision, "ranks": self.ranks.world}
-                    | {"weights_sha256": weights_sha256(weights[i]), "commit": provenance.commit()}
-                )
+                add_result(member, own, weights[i], self.hardware, self.ranks.world)
         self.observer.epoch_ended([member for _, member in self.alive])

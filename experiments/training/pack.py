@@ -50,11 +50,12 @@ class Pack(nn.Module):
         return torch.stack(list(tensors)) if self.size > 1 else tensors[0].clone()
 
     def split(self, stacked: Mapping[str, Tensor]) -> list[dict[str, Tensor]]:
-        """Each member's own copy, on the CPU. Scalars, such as AdamW's step, are shared."""
+        """Each member's share, on the CPU, valid until the next step. Scalars, such as AdamW's step, are common."""
         local = {name: tensor.detach().cpu() for name, tensor in stacked.items()}
+        if self.size == 1:  # a copy would double the memory that GPT-2 needs
+            return [local]
         return [
-            {name: (tensor[i] if self.size > 1 and tensor.ndim else tensor).clone() for name, tensor in local.items()}
-            for i in range(self.size)
+            {k: (tensor[i] if tensor.ndim else tensor).clone() for k, tensor in local.items()} for i in range(self.size)
         ]
 
     def weights(self) -> list[dict[str, Tensor]]:

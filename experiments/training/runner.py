@@ -1,5 +1,6 @@
 """Carries out jobs in this process: claims their runs, packs them, trains them and reports how each ended."""
 
+import contextlib
 import gc
 import shutil
 import traceback
@@ -8,12 +9,15 @@ from collections import deque
 import torch
 
 from experiments import signals
+from experiments.building import fitter_of
 from experiments.errors import cause
 from experiments.events import Emit, Ended, Note
 from experiments.options import Options
 from experiments.runs.folder import Busy, Run, claim
 from experiments.runs.jobs import Job, mark_failed, remaining
 from experiments.training import capacity
+from experiments.training.counting import fit_at_once
+from experiments.training.evaluation import Interrupted
 from experiments.training.fitting import fit, quiet
 from experiments.training.hardware import Hardware
 from experiments.training.keeping import Keeper, Regroup
@@ -88,7 +92,10 @@ class Runner:
                 raise Regroup
             machine = {"device": hardware.name, "precision": hardware.precision, "ranks": self.ranks.world}
             order = keeper.begin(state, machine | {"threads": torch.get_num_threads()})
-            if state.falls_short(group.epochs[-1]):
+            if fitter := fitter_of(group.cell):
+                with contextlib.suppress(Interrupted):
+                    fit_at_once(fitter, order, keeper)
+            elif state.falls_short(group.epochs[-1]):
                 state = fit(self.ranks.share(order), self.gpu, self.ranks, keeper)
             if state.falls_short(group.epochs[-1]):
                 keeper.save(state)

@@ -1,5 +1,6 @@
 """The optimiser's steps, as a LightningModule. It knows nothing of epochs' ends, files or signals."""
 
+import functools
 import zlib
 from collections.abc import Callable
 
@@ -71,9 +72,10 @@ class Stepper(L.LightningModule):
         """Returns each member's share of the loss. It never waits for the device, so it can be captured."""
         self.adamw.zero_grad()
         with self.hardware.autocast():
-            total, count = self.pack(*batch)["loss"]
+            scores = self.pack(*batch)
         with torch.autocast(self.device.type, enabled=False):  # Lightning's autocast spans its whole step
-            losses = total / self.ranks.total(count)
+            parts = (scores[name] for name in ("loss", "auxiliary_loss") if name in scores)
+            losses = functools.reduce(torch.add, (total / self.ranks.total(count) for total, count in parts))
             self.manual_backward(losses.sum() * self.ranks.world)  # DDP then averages over the ranks
             if self.settings.protocol.clip is not None:
                 if self.scaler:

@@ -4,13 +4,13 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from experiments import catalog, load_run
+from experiments import load_run
 from experiments.building import objective_of, task_of
 from experiments.planning.plan import make_plan
 from experiments.runs.checkpoint import weights_sha256
-from tests.support import TINY
+from tests.support import NETWORKS, PUZZLES, TINY
 
-pytestmark = pytest.mark.parametrize("name", catalog.choices("model"))
+pytestmark = pytest.mark.parametrize("name", NETWORKS)
 SMALL = ["model.width=16", "size=12000", "n=3"]
 
 
@@ -61,7 +61,7 @@ def test_it_learns_to_repeat_the_token_before(name):
     assert (model.eval()(tokens)[:, -1].argmax(-1) == tokens[:, -2]).float().mean() > 0.95
 
 
-@pytest.mark.parametrize("task", catalog.choices("task"))
+@pytest.mark.parametrize("task", PUZZLES)
 def test_it_trains_on_every_task_in_a_pack_and_loads(name, task, lab):
     lab.train(f"{TINY[name]} task={task} n=4 epochs=1 batch_size=2000 lr=0.01 protocol.warmup_steps=0 seeds=2 pack=2")
     record, folder = lab.records()[1], lab.runs()[1].path

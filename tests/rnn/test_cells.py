@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 import rnn
+from rnn.mingru import recur, scan
 
 NAMES = {
     "input.weight": "weight_ih_l0",

@@ -23,7 +23,7 @@ def modules_after(code):
 
 def test_help_lists_the_choices_without_importing_torch():
     words = modules_after("from experiments.commands import main; main(['train', '--help'])")
-    assert "model=attention_rnn|ffn|gpt|gru|lstm|mingru|rnn" in words
+    assert "model=attention_rnn|ffn|gpt|gru|lstm|mingru|ngram|rnn" in words
     assert not {"torch", "pandas", "lightning"} & set(words)
 
 

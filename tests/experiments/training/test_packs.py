@@ -2,19 +2,18 @@ import pytest
 import torch
 from torch import nn
 
-from experiments import catalog
 from experiments.planning.plan import make_plan
 from experiments.training import capacity, runner
 from experiments.training.hardware import Hardware
 from experiments.training.pack import OneHotLookup
-from tests.support import GPT, GRU, PLUGINS, TINY, largest_difference
+from tests.support import GPT, GRU, NETWORKS, PLUGINS, TINY, largest_difference
 
 
 def pack_sizes(lab, out="runs"):
     return [record.provenance[-1]["pack"] for record in lab.records(out)]
 
 
-@pytest.mark.parametrize("model", catalog.choices("model"))
+@pytest.mark.parametrize("model", NETWORKS)
 def test_members_equal_lone_runs(lab, model):
     line = f"{TINY[model]} seeds=3 lr=0.003 batch_size=2048 protocol.shuffle=true protocol.clip=0.05"
     line += " model.dropout=0" * (model == "gpt")

@@ -1,0 +1,8 @@
+_target_: ngram.NGram
+order: 5
+smoothing: jelinek_mercer  # or none
+
+meta:
+  fitter: ngram.fit  # counts in one go, in place of gradient steps
+  limits:
+    order: [1, 32]

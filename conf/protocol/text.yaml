@@ -1,0 +1,31 @@
+# @package _global_
+n: 64  # tokens of context
+epochs: 3
+lr: 3.0e-3
+batch_size: 16
+
+protocol:
+  shuffle: true
+  warmup_targets: 0
+  warmup_steps: 30
+  cosine_epochs: ${epochs}
+  floor: 0.05
+  betas: [0.9, 0.95]
+  weight_decay: 0.1
+  clip: 1.0
+  validation: 0.0  # the task has its own validation part
+
+  meta:
+    exceptions:
+      - when: {model: [gpt], start: [scratch]}
+        set: {model.position_std: 0.02, model.dropout: 0.0}
+      - when: {model: [ffn], start: [scratch]}
+        set: {model.window: 16}
+      - when: {model: [ngram]}
+        set: {epochs: 1}
+      - when: {task.tokenizer: [gpt2]}  # 50,257 logits a token
+        set: {epochs: 1, batch_size: 8}
+      - when: {start: [small]}
+        set: {lr: 1.0e-3}
+      - when: {start: [large]}
+        set: {lr: 5.0e-5, protocol.warmup_steps: 10, protocol.weight_decay: 0.01}

@@ -1,0 +1,14 @@
+defaults:
+  - override /protocol@_global_.protocol: text
+
+_target_: data.Text
+path: null  # a file, or a folder of files
+tokenizer: char  # or word, bpe, gpt2
+vocabulary: 4096  # the most tokens that a fitted tokenizer may have
+context_tests: 0  # test tokens to score again after 1, 2, 4, ... tokens of context
+
+meta:
+  budget: body  # `size` leaves out the token embeddings and the head
+  limits:
+    vocabulary: [3, 1000000]
+    context_tests: [0, 1000000]

@@ -1,0 +1,1 @@
+"""Joins trained or published models, tokenizers and embedders to what `generation` does with them."""

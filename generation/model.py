@@ -1,0 +1,118 @@
+"""A model and its tokenizer, behind one interface."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from generation import scoring
+from generation.decoding import Continuation, Sample, batches, decode
+from generation.interfaces import Tokenizer
+from generation.reading import Reading
+from generation.rules import Rule
+
+TEMPERATURE, TOP_P, NEW_TOKENS = 0.9, 0.95, 100
+
+
+@dataclass(frozen=True)
+class Score:
+    perplexity: float
+    bits_per_byte: float
+    tokens: int
+    loss: float  # nats a token
+    impossible: int | None = None  # the first token of zero probability, counted from 0; then the rest is infinite
+
+
+class LanguageModel:
+    """`window` is the context of a model that has neither `context` nor `step`. Refusals are ValueErrors."""
+
+    def __init__(
+        self, model: nn.Module, tokenizer: Tokenizer, window: int | None = None, device: torch.device | str = "cpu"
+    ) -> None:
+        self.model, self.tokenizer, self.device = model.to(device).eval(), tokenizer, torch.device(device)
+        self.context: int | None = getattr(model, "context", None if hasattr(model, "step") else window)
+        if not (self.context or hasattr(model, "step")):
+            raise ValueError("a model with no `step` needs a window")
+
+    def encode(self, text: str) -> np.ndarray:
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise ValueError("the text holds bytes that are not UTF-8. Give it in a file, or retype it") from None
+        return self.tokenizer.encode(text)
+
+    @torch.inference_mode()
+    def read(self, tokens: Sequence[int]) -> tuple[Tensor, Reading]:
+        """The next token's logits (1, V), and the reading to go on from. With no tokens, a text starts."""
+        rows = torch.tensor([list(tokens) or [self.tokenizer.start]], device=self.device)
+        logits, reading = Reading(self.model, self.context).extend(rows)
+        if not logits.max().isfinite():
+            raise ValueError("this model's output is not a number. Train it again, with a lower lr")
+        return logits[:, 0], reading
+
+    def next(self, prompt: str) -> Tensor:
+        """The log-probability of each token after `prompt`."""
+        return self.read(self.encode(prompt).tolist())[0][0].double().log_softmax(-1).cpu()
+
+    def generate(
+        self,
+        prompt: str = "",
+        *,
+        temperature: float = TEMPERATURE,
+        top_p: float = TOP_P,
+        top_k: int | None = None,
+        max_new_tokens: int = NEW_TOKENS,
+        samples: int = 1,
+        seed: int = 0,
+        stop: str | Sequence[str] = (),
+    ) -> list[Sample]:
+        return list(self.sample(prompt, Rule(temperature, top_k, top_p), max_new_tokens, samples, seed, stop))
+
+    @torch.inference_mode()
+    def sample(
+        self,
+        prompt: str,
+        rule: Rule,
+        max_new_tokens: int,
+        samples: int = 1,
+        seed: int = 0,
+        stop: str | Sequence[str] = (),
+        on_text: Callable[[str], object] | None = None,
+    ) -> Iterator[Sample]:
+        """Samples as their batches end. `on_text` gets a lone sample's text while it is drawn."""
+        stops = [stop] if isinstance(stop, str) else list(stop)
+        for name, value, least in (("max_new_tokens", max_new_tokens, 0), ("samples", samples, 1), ("seed", seed, 0)):
+            if value < least:
+                raise ValueError(f"{name} must be {least} or more, not {value}")
+        if "" in stops:
+            raise ValueError("stop must not be empty")
+        tokens = self.encode(prompt).tolist()
+        logits, reading = self.read(tokens)
+        for batch in batches(samples, logits.shape[1], self.context, len(tokens), max(1, max_new_tokens)):
+            rows = [Continuation(self.tokenizer, stops, on_text) for _ in batch]
+            decode(reading, logits, rows, [(seed, i) for i in batch], rule, max_new_tokens)
+            yield from (row.sample(prompt) for row in rows)
+
+    @torch.inference_mode()
+    def perplexity(self, text: str, on_tokens: Callable[[int, int], object] | None = None) -> Score:
+        """Scores every token once, the first after the start token. `on_tokens` gets how many are done, of how many."""
+        ids = self.encode(text)
+        if not len(ids):
+            raise ValueError("there is no text to score")
+        tokens, size = torch.from_numpy(np.insert(ids, 0, self.tokenizer.start)), len(self.tokenizer.pieces)
+
+        def stretches() -> Iterator[Tensor]:
+            window, done = self.context or getattr(self.model, "scoring_window", None), 0
+            arguments = (self.model, tokens.to(self.device), size)
+            for stretch in scoring.windowed(*arguments, window) if window else scoring.carried(*arguments):
+                yield stretch
+                if on_tokens:
+                    on_tokens(done := done + len(stretch), len(ids))
+
+        logprob, impossible = scoring.total(stretches())
+        loss = 0.0 - logprob / len(ids)
+        bits = loss * len(ids) / math.log(2) / len(text.encode())
+        return Score(math.inf if loss > 700 else math.exp(loss), bits, len(ids), loss, impossible)
