@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from experiments.errors import UserError
 
@@ -13,6 +13,21 @@ class Parser(argparse.ArgumentParser):
         super().__init__(
             f"decoylab {command}", description=description, epilog=f"example: decoylab {command} {example}"
         )
+        self._texts: set[str] = set()
+
+    def add_text(self, option: str, **settings: Any) -> None:
+        """An option whose value is the next word, even if that looks like an option."""
+        self._texts.add(option)
+        self.add_argument(option, type=lambda text: text.removeprefix("\0"), **{"metavar": "TEXT"} | settings)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        words, rest = [], iter(args)
+        for word in rest:
+            option, equals, value = word.partition("=")
+            if option in self._texts and (text := value if equals else next(rest, None)) is not None:
+                word = f"{option}=\0{text}"  # no command line holds this mark, and without it "--" would be dropped
+            words.append(word)
+        return super().parse_known_args(words, namespace)
 
     def add_out(self, default: str) -> None:
         self.add_argument("--out", type=_folder, default=default, help=f"the folder to write (default: {default})")
@@ -39,7 +54,7 @@ def _folder(text: str) -> Path:
 
 def between(low: int, high: int) -> Callable[[str], int]:
     def whole_number(text: str) -> int:
-        if not (text.isdecimal() and low <= int(text) <= high):
+        if not (text.isdecimal() and len(text) < 30 and low <= int(text) <= high):
             raise argparse.ArgumentTypeError(f"must be a whole number from {low} to {high}, not {text}")
         return int(text)
 
