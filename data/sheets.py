@@ -72,14 +72,14 @@ def _plain(header: str) -> str:
     return re.sub(r"[\W_]+", " ", header).strip().casefold()
 
 
-def read_sheet(path: Path, columns: Mapping[str, Column]) -> Sheet:
+def read_sheet(path: Path, columns: Mapping[str, Column], limit: int = MAX_BYTES) -> Sheet:
     """The first of `columns` holds the sentences, and must be there. Raises ValueError, with the cause and the fix."""
-    check_size(path, MAX_BYTES)
+    check_size(path, limit)
     names = {name for column in columns.values() for name in (*column.names, *map(_plain, column.headers))}
     if path.suffix.lower() in (".xls", ".ods", ".numbers", ".doc", ".docx", ".rtf", ".pdf", ".json"):
         raise ValueError(f"{path}: {path.suffix} files cannot be read. Save it as xlsx, CSV or plain text.")
     is_workbook = path.suffix.lower() == ".xlsx" or zipfile.is_zipfile(path)
-    rows = _workbook(path, names) if is_workbook else _text_table(path, names)
+    rows = _workbook(path, names, 5 * limit) if is_workbook else _text_table(path, names)
     if not rows:
         raise ValueError(f"{path} is empty. Write one entry in each row.")
     top = _header_row(rows, names)
@@ -126,15 +126,15 @@ def _filled(path: Path, numbered: Iterable[tuple[int, Iterable[object]]]) -> Row
     return rows
 
 
-def _workbook(path: Path, names: set[str]) -> Rows:
+def _workbook(path: Path, names: set[str], unpacked: int) -> Rows:
     """The one worksheet that has a known header, or the only one that is filled."""
     import openpyxl  # slow to import
 
     try:
         with path.open("rb") as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of styles and extensions that it skips
-            if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > 5 * MAX_BYTES:
-                raise ValueError(f"{path} unpacks to more than {5 * MAX_BYTES // 10**6} MB. Use a part of it.")
+            if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > unpacked:
+                raise ValueError(f"{path} unpacks to more than {unpacked // 10**6} MB. Use a part of it.")
             tabs = {}
             for tab in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
                 tab.reset_dimensions()  # what the file claims may be wrong

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from experiments.errors import UserError
 
 if TYPE_CHECKING:
+    from experiments.language.items import draft_items
     from experiments.language.models import load_model
     from experiments.loading import LoadedRun, load_run
     from experiments.reporting.figures import accuracy_figure, learning_curves
@@ -17,6 +18,7 @@ __all__ = [
     "LoadedRun",
     "UserError",
     "accuracy_figure",
+    "draft_items",
     "learning_curves",
     "load_model",
     "load_results",
@@ -29,6 +31,7 @@ __all__ = [
 _HOMES = {
     "LoadedRun": "loading",
     "load_run": "loading",
+    "draft_items": "language.items",
     "load_model": "language.models",
     "accuracy_figure": "reporting.figures",
     "learning_curves": "reporting.figures",

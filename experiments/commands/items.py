@@ -1,0 +1,71 @@
+"""Draft questionnaire items from a few examples, or screen items that you have. They still need review and a pilot."""
+
+from collections.abc import Sequence
+
+from experiments.commands.arguments import Parser, between, path
+from experiments.commands.language_arguments import add_model, add_rule, add_seed
+from experiments.language.items_options import COUNT, EMBEDDER, MAX_COUNT, MODEL, NEAR
+from experiments.terminal import counted, say, say_table, warn
+
+SHOWN = 40  # items in the terminal
+SHEETS = {
+    "examples": "items of the construct: CSV, TSV, xlsx, or text with one a line",
+    "candidates": "screen, flag and rank these items, and draft none",
+    "exclude": "items to leave out, with their near-copies",
+}
+COLUMNS = {
+    "item": "the items in --examples, or else in --candidates",
+    "construct": "their constructs",
+    "keyed": "their keying",
+    "candidates": "the items in --candidates",
+    "exclude": "the items in --exclude",
+}
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        "items", __doc__, "--construct gratitude --examples examples.csv --count 10 --seed 1 --out items.csv"
+    )
+    parser.add_text("--construct", metavar="NAME", help="(default: each one in the sheet's construct column)")
+    for name, purpose in SHEETS.items():
+        parser.add_argument(f"--{name}", metavar="FILE", type=path, help=purpose)
+    parser.add_text("--definition", help="what the construct is; with no examples, the items are ranked by it")
+    parser.add_text("--prefix", help="continue this text, and list the raw samples with no ranking")
+    parser.add_argument(
+        "--count", type=between(1, MAX_COUNT), help=f"items for each construct (default: {COUNT}, or all candidates)"
+    )
+    add_seed(parser)
+    parser.add_argument(
+        "--out", metavar="FILE", type=path, default="items.csv", help="CSV or xlsx (default: items.csv)"
+    )
+    parser.add_argument("--rejected", metavar="FILE", type=path, help="list what was dropped, and why")
+    parser.add_argument("--force", action="store_true", help="replace output files that exist")
+    for name, purpose in COLUMNS.items():
+        parser.add_argument(f"--{name}-column", metavar="COLUMN", help=f"header or number of the column with {purpose}")
+    parser.add_argument("--embedder", default=EMBEDDER, help=f"a sentence-transformers model (default: {EMBEDDER})")
+    parser.add_argument(
+        "--max-similarity", metavar="S", type=float, default=NEAR, help=f"a near-duplicate's cosine (default: {NEAR})"
+    )
+    add_model(parser, MODEL)
+    add_rule(parser)
+    return parser
+
+
+def main(words: Sequence[str]) -> int:
+    args = _parser().parse_args(words)
+
+    from experiments.language.items import draft_items
+    from experiments.language.items_results import settings_path
+
+    drafts = draft_items(**vars(args))
+    shown = [item._asdict() | {"fit": "" if item.fit is None else f"{item.fit:.2f}"} for item in drafts.items[:SHOWN]]
+    if used := [name for name in ("construct", "item", "keyed", "fit", "flags") if any(row[name] for row in shown)]:
+        say_table(used, ([row[name] for name in used] for row in shown))
+        say(f"and {len(drafts.items) - SHOWN:,} more\n" if len(drafts.items) > SHOWN else "")
+    if drafts.rejected:
+        reasons = ", ".join(f"{reason} {number:,}" for reason, number in drafts.reasons().items())
+        say(f"Dropped {len(drafts.rejected):,}: {reasons}.")
+    say(f"Wrote {counted(len(drafts.items), 'item')} to {args.out}, and the settings to {settings_path(args.out)}.")
+    for warning in drafts.warnings:
+        warn(warning)
+    return 0
