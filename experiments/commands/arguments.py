@@ -15,10 +15,10 @@ class Parser(argparse.ArgumentParser):
         )
         self._texts: set[str] = set()
 
-    def add_text(self, option: str, **settings: Any) -> None:
+    def add_text(self, option: str, metavar: str = "TEXT", **settings: Any) -> None:
         """An option whose value is the next word, even if that looks like an option."""
         self._texts.add(option)
-        self.add_argument(option, type=lambda text: text.removeprefix("\0"), **{"metavar": "TEXT"} | settings)
+        self.add_argument(option, type=lambda text: text.removeprefix("\0"), metavar=metavar, **settings)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         words, rest = [], iter(args)

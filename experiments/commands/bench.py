@@ -1,4 +1,4 @@
-"""Time our training and stock Lightning's in turn, on the same cells at a batch of 128. A CPU gets one thread."""
+"""Time our training and stock Lightning's in turn, or our sampling and transformers'. A CPU gets one thread."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,7 @@ from experiments.settings import SIZES
 from experiments.terminal import counted, say
 
 MODELS = ("gpt", "rnn", "lstm", "gru")  # those that the baseline has
+GPT2 = "openai-community/gpt2"
 
 
 def main(words: Sequence[str]) -> int:
@@ -23,6 +24,13 @@ def main(words: Sequence[str]) -> int:
     parser.add_argument("--epochs", type=between(1, 100), help="in each timing (default: 1 on a CPU, 5 on a GPU)")
     parser.add_argument("--repeats", type=between(1, 100), default=3, help="timings of each side (default: 3)")
     parser.add_argument("--scaling", action="store_true", help="instead, time ours at n=100 against n=10")
+    parser.add_argument(
+        "--generation",
+        nargs="?",
+        const=GPT2,
+        metavar="MODEL",
+        help=f"instead, time sampling from {GPT2}, or from MODEL",
+    )
     args = parser.parse_args(words)
 
     import torch
@@ -34,6 +42,11 @@ def main(words: Sequence[str]) -> int:
     processor = f"{provenance.processor()}, {counted(psutil.cpu_count() or 1, 'core')}"
     say(f"Hardware: {torch.cuda.get_device_name()}; {processor}" if gpu else f"Hardware: {processor}, one thread")
     say(f"Code: {provenance.commit()}; {', '.join(f'{name} {v}' for name, v in provenance.versions().items())}")
+    if args.generation:
+        from experiments.benchmark import sampling
+
+        sampling.compare(args.generation, pick_device(args.device), args.repeats)
+        return 0
     say(f"Timings: {args.repeats} of {counted(epochs, 'epoch')} each{'' if args.scaling else f', at n={args.n}'}\n")
     cases = [Case(model, size, args.n, epochs, gpu) for size in args.sizes for model in args.models]
     (contest.scale if args.scaling else contest.compare)(cases, args.repeats)

@@ -36,7 +36,6 @@ def main(words: Sequence[str]) -> int:
     if args.json:
         say(json.dumps({name: getattr(score, name) for name in ("perplexity", "bits_per_byte", "tokens")}))
     else:
-        say(
-            f"perplexity {score.perplexity:,.3f}, {score.bits_per_byte:.4f} bits per byte, {counted(score.tokens, 'token')}"
-        )
+        tokens_scored = counted(score.tokens, "token")
+        say(f"perplexity {score.perplexity:,.3f}, {score.bits_per_byte:.4f} bits per byte, {tokens_scored}")
     return 0

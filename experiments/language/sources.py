@@ -15,7 +15,7 @@ from data import Tokenizer, hub, load_tokenizer
 from data.text import TOKENIZER
 from experiments.errors import UserError, refusing
 from experiments.inputs import file_digest
-from experiments.loading import load_run
+from experiments.loading import LoadedRun, load_run
 from experiments.runs.checkpoint import weights_sha256
 from experiments.runs.folder import find_runs
 from experiments.settings import Component
@@ -31,6 +31,7 @@ class Source:
     tokenizer: Tokenizer
     load: Callable[[], nn.Module]  # on the CPU, in evaluation mode
     digest: Callable[[], str]  # of the weights
+    run: LoadedRun | None = None
 
 
 def open_source(name: str | os.PathLike[str], plugins: Path | None = None, option: str = "") -> Source:
@@ -71,6 +72,5 @@ def _run(path: Path, plugins: Path | None) -> Source:
     if not hasattr(run.task, "tokenizer"):
         raise UserError(f"{run.path} was trained on {run.settings.task.name}, not on text. Train with task=text.")
     digest = functools.cache(lambda: weights_sha256(run.model.state_dict())[:16])
-    return Source(
-        run.settings.model, run.cell.max_length or run.settings.n, run.task.tokenizer, lambda: run.model, digest
-    )
+    max_length = run.cell.max_length or run.settings.n
+    return Source(run.settings.model, max_length, run.task.tokenizer, lambda: run.model, digest, run)
