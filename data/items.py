@@ -21,6 +21,8 @@ _KEYS |= dict.fromkeys(
 _ANSWERS = dict.fromkeys(["no", "n", "false", "0"], POSITIVE) | dict.fromkeys(["yes", "y", "true", "1", "x"], REVERSED)
 _REVERSED_HEADERS = ("reversed", "reverse", "reverse scored", "reverse keyed", "reverse coded")
 
+_TITLE = r":$|\b(items?|scale|questionnaire|inventory|survey|examples|statements|candidates|draft|version|exported)\b"
+
 
 class Row(NamedTuple):
     text: str
@@ -48,7 +50,9 @@ def _are_names(cells: list[str]) -> bool:
 
 COLUMNS = {
     "item": Column(("item", "items", "item text", "statement", "text", "question", "example"), "--item-column"),
-    "keyed": Column(("keyed", "keying", "key", "polarity", *_REVERSED_HEADERS), "--keyed-column", fits=_are_keys),
+    "keyed": Column(
+        ("keyed", "keying", "key", "polarity", "direction", *_REVERSED_HEADERS), "--keyed-column", fits=_are_keys
+    ),
     "construct": Column(
         ("construct", "constructs", "facet", "subscale", "trait"), "--construct-column", fits=_are_names
     ),
@@ -61,6 +65,8 @@ def read_items(
     """`always_stop` gives every item a full stop. `only_text` leaves constructs and keying unread and unchecked."""
     sheet = read_sheet(path, columns, MAX_BYTES)
     cells = {number: cell for number, cell in sheet.column("item").items() if cell}
+    if not sheet.header and len(sheet.places) == 1:
+        cells = _without_title(cells)
     constructs, keys = ({}, {}) if only_text else (_constructs(sheet), _keys(sheet, cells))
     return _rows(str(path), cells, constructs, keys, always_stop)
 
@@ -85,6 +91,20 @@ def _rows(
     if REVERSED in keyed and POSITIVE not in keyed:  # many people mark only the reversed ones
         keyed = [key or POSITIVE for key in keyed]
     return list(map(Row, completed(texts, always_stop), (constructs.get(number, "") for number in cells), keyed))
+
+
+def _without_title(cells: dict[int, str]) -> dict[int, str]:
+    """In a plain list, a title is a first line that is unlike the items, or that speaks of them."""
+    for number, cell in list(cells.items())[: min(3, len(cells) - 1)]:
+        text = bare(cell)[0]
+        is_sentence = text != cell or text.endswith((".", "!", "?")) or re.match(r"I\b|\W", text, re.IGNORECASE)
+        names_list = re.search(_TITLE, text, re.IGNORECASE)
+        is_apart = number + 1 not in cells and len(cells) > max(cells) - min(cells) - 4  # not a list with gaps
+        is_unlike = " " not in text or (is_apart and not completed([text])[0].startswith("I "))
+        if not text.startswith("#") and (is_sentence or not (names_list or is_unlike)):
+            break
+        del cells[number]
+    return cells
 
 
 def _keys(sheet: Sheet, wanted: Iterable[int]) -> dict[int, str]:

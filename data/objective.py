@@ -12,7 +12,7 @@ from data.task import UNSCORED
 @torch.no_grad()
 def greedy(model: nn.Module, prompt: Tensor, count: int) -> Tensor:
     """(B, T) -> (B, count): the likeliest next token, fed back each time."""
-    prompt = prompt.to(next(model.parameters()).device)
+    prompt = prompt.to(next(iter(model.state_dict().values())).device)
     for _ in range(count):
         prompt = torch.cat([prompt, model(prompt, last=1).argmax(-1)], dim=1)
     return prompt[:, -count:]

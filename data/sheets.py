@@ -2,7 +2,9 @@
 
 import csv
 import io
+import itertools
 import re
+import unicodedata
 import warnings
 import zipfile
 from collections import Counter
@@ -18,6 +20,7 @@ MAX_COLUMNS = 200
 HEADER_WITHIN = 20  # rows that are not empty
 SEPARATORS = "\t;,|"
 FORMULA = r"[=+\-@\t\r]"  # how a cell begins that a spreadsheet would run
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 Rows = dict[int, list[str]]  # by the number that a spreadsheet or an editor shows
 
@@ -58,8 +61,11 @@ class Sheet:
 
 
 def tidy(text: str) -> str:
-    """With single spaces, and without the invisible characters that pasting leaves."""
-    return " ".join(re.sub("[\ufeff\u200b\u00ad]", "", text).split())
+    """With single spaces and straight quotation marks, and without the invisible characters that pasting leaves."""
+    text = re.sub("[\ufeff\u200b\u00ad]|\x1b\\[[0-9;]*m", "", text)
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).translate(_STRAIGHT)
+    return " ".join(text.split())
 
 
 def rows_named(numbers: Iterable[int]) -> str:
@@ -76,17 +82,18 @@ def read_sheet(path: Path, columns: Mapping[str, Column], limit: int = MAX_BYTES
     """The first of `columns` holds the sentences, and must be there. Raises ValueError, with the cause and the fix."""
     check_size(path, limit)
     names = {name for column in columns.values() for name in (*column.names, *map(_plain, column.headers))}
+    names = {name for name in names if name and not name.isdecimal()}  # a number picks a column by its place
     if path.suffix.lower() in (".xls", ".ods", ".numbers", ".doc", ".docx", ".rtf", ".pdf", ".json"):
         raise ValueError(f"{path}: {path.suffix} files cannot be read. Save it as xlsx, CSV or plain text.")
-    is_workbook = path.suffix.lower() == ".xlsx" or zipfile.is_zipfile(path)
+    is_workbook = (path.suffix.lower() == ".xlsx" and path.stat().st_size) or zipfile.is_zipfile(path)
     rows = _workbook(path, names, 5 * limit) if is_workbook else _text_table(path, names)
     if not rows:
         raise ValueError(f"{path} is empty. Write one entry in each row.")
-    top = _header_row(rows, names)
+    if not (top := _header_row(rows, names)):
+        rows = _without_title(rows)
+        top = _unknown_header(rows)
     header = rows[top] if top else []
     rows = {number: row for number, row in rows.items() if number > top and row != header}
-    if not top:
-        rows = _without_title(rows)
     if not rows:
         raise ValueError(f"{path} has nothing below its header. Write one entry in each row.")
     width = max(map(len, [header, *rows.values()]))
@@ -106,7 +113,17 @@ def read_sheet(path: Path, columns: Mapping[str, Column], limit: int = MAX_BYTES
                 )
             if found:
                 sheet.places[name] = found[0]
+        if column.fits and name in sheet.places:
+            _unify(rows, sheet.places[name])
     return sheet
+
+
+def _unify(rows: Rows, place: int) -> None:
+    """A group's name with a stray full stop, or in full-width letters, is the name that other rows have."""
+    known = {row[place].casefold() for row in rows.values()}
+    for row in rows.values():
+        if (usual := unicodedata.normalize("NFKC", row[place]).rstrip(".")) and usual.casefold() in known:
+            row[place] = usual
 
 
 def _padded(row: list[str], width: int) -> list[str]:
@@ -119,7 +136,7 @@ def _filled(path: Path, numbered: Iterable[tuple[int, Iterable[object]]]) -> Row
         row = [tidy(re.sub(f"^'(?={FORMULA})", "", str(cell))) if cell not in (None, "") else "" for cell in cells]
         while row and not row[-1]:
             row.pop()
-        if row:
+        if row and not (len(row) == 1 and re.fullmatch(r"```\w*", row[0])):  # a fence, pasted from a chat
             rows[number] = row
         if len(rows) > MAX_ROWS or len(row) > MAX_COLUMNS:
             raise ValueError(f"{path} has more than {MAX_ROWS:,} rows or {MAX_COLUMNS} columns. Use a part of it.")
@@ -219,6 +236,19 @@ def _header_row(rows: Rows, names: set[str]) -> int:
     return 0 if is_value else best
 
 
+def _unknown_header(rows: Rows) -> int:
+    """The first row's number, if it has a word or two over a column of sentences, and nothing that recurs below."""
+    (number, first), *rest = list(rows.items())[:1000]
+    below = [list(filter(None, cells)) for cells in itertools.zip_longest(*(row for _, row in rest))]
+    pairs = [(name.casefold(), cells) for name, cells in zip(first, below, strict=False) if name]
+    is_header = len(pairs) > 1 and all(
+        re.fullmatch(r"[^\W\d][\w.]*( \w+)?|#", name) and name not in map(str.casefold, cells) for name, cells in pairs
+    )
+    has_sentences = any(2 * sum(cell.count(" ") > 1 for cell in cells) > len(cells) for _, cells in pairs)
+    is_code = any(re.search(r"\d", name) and all(" " not in cell for cell in cells) for name, cells in pairs)  # Q1
+    return number if is_header and has_sentences and not is_code else 0
+
+
 def _without_title(rows: Rows) -> Rows:
     """Where there are several columns, leading rows with a single cell are a title."""
     filled = {number: sum(map(bool, row)) for number, row in rows.items()}
@@ -233,7 +263,7 @@ def _place(sheet: Sheet, column: Column) -> int | None:
     for name in column.names:
         if plain.count(name) > 1:
             raise ValueError(f'{sheet.path} has "{name}" twice: {sheet.listed}. Give {column.option} its number.')
-        if name and name in plain:
+        if name in plain and name and not name.isdecimal():
             place = plain.index(name)
             codes = all(re.fullmatch(r"\S*\d\S*", row[place]) for row in sheet.rows.values())
             if column.chosen or column.fits or not codes:  # "item" often heads the items' numbers

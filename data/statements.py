@@ -35,8 +35,8 @@ _REVERSED = re.compile(r"\s*[(\[](?:r|rev\.?|reversed?)[)\]](\.?)$", re.IGNORECA
 def bare(cell: str) -> tuple[str, bool]:
     """Without its number, bullet or quotation marks; and whether it ended in a mark such as (R)."""
     text, marks = _REVERSED.subn(r"\1", _MARKER.sub("", cell))
-    text = re.sub(r'^["\u201c]([^"\u201c\u201d]*)["\u201d]$', r"\1", text).strip()
-    return re.sub(r"(?<!\.)\.\.$", ".", text).replace("\u2019", "'"), bool(marks)
+    text = re.sub(r'^"([^"]*)"$', r"\1", text).strip()
+    return re.sub(r"(?<!\.)\.\.$", ".", text), bool(marks)
 
 
 def _first_word(text: str) -> str | None:

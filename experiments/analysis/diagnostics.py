@@ -100,6 +100,12 @@ def attention_maps(model: Any, tokens: Tensor) -> list[Tensor]:
 
 def diagnose(run: LoadedRun, device: torch.device) -> Diagnosis:
     """On test problems of the run's own n. A task offers `probe_targets` and `error_groups` if it has such things."""
+    if hasattr(run.task, "tokenizer"):
+        raise UserError(
+            f"explain is for problems with one answer, not task={run.settings.task.name}. Try decoylab report."
+        )
+    if not run.cell.params:
+        raise UserError(f"model={run.settings.model.name} counts, and has no gradients or states to explain.")
     task: Any = task_of(run.cell, run.settings.n)
     trained, seed = run.model.to(device), run.settings.seed
     if not all(hasattr(trained, part) for part in ("embed", "states", "head")):

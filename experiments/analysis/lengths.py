@@ -17,11 +17,11 @@ TOKENS = 8192  # in one batch
 
 def at_lengths(run: LoadedRun, lengths: Sequence[int], device: torch.device) -> Iterator[dict[str, Any]]:
     """For each length, its scores on the test split, or the `reason` that there are none."""
-    objective = run.task.objective(run.model)
+    objective = run.objective or run.task.objective(run.model)
     pack = Pack(objective, [objective.state_dict()]).to(device)
     for n in lengths:
         try:
-            task = task_of(run.cell, n)
+            task = task_of(run.cell, n, getattr(run.task, "stored", None))
             if task.vocab_size != run.task.vocab_size:
                 raise ValueError("the task has another vocabulary at this length")
             batches = Batches(task, "test", [run.settings.seed], max(1, TOKENS // task.max_length), device=device)

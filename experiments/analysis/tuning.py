@@ -13,7 +13,7 @@ FIRST_SEED = 1_000_000  # far from the seeds that results are reported on
 
 @dataclass(frozen=True)
 class Trial:
-    """One rate's means over the tuning seeds. A seed that diverged scores nothing."""
+    """One rate's means over the tuning seeds. A seed that diverged scores nothing, and so does text, which has only a loss."""
 
     lr: float
     accuracy: float
@@ -22,7 +22,7 @@ class Trial:
     @classmethod
     def of(cls, job: Job) -> "Trial":
         results = [job.record(seed).result(job.epochs[-1]) for seed in job.seeds]
-        accuracy = fmean(result.scores["validation_accuracy"] if result else 0 for result in results)
+        accuracy = fmean(result.scores.get("validation_accuracy", 0) if result else 0 for result in results)
         loss = fmean(result.scores["validation_loss"] if result else math.inf for result in results)
         return cls(job.cell.settings.lr, accuracy, loss)
 

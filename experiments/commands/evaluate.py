@@ -1,4 +1,4 @@
-"""Test trained models at other lengths, and plot their accuracy."""
+"""Test trained models at other lengths, and plot their scores."""
 
 import argparse
 import re
@@ -33,6 +33,7 @@ def main(words: Sequence[str]) -> int:
     import pandas as pd
 
     from experiments.analysis.lengths import at_lengths
+    from experiments.building import check_input
     from experiments.loading import load_run
     from experiments.reporting.drawing import rendered
     from experiments.reporting.results import describe
@@ -45,6 +46,7 @@ def main(words: Sequence[str]) -> int:
     for folder in find_runs(args.runs):
         try:
             run = load_run(folder.path, args.plugins)
+            check_input(run.cell)  # the test split is read from it again
         except UserError as error:
             warn(str(error))
             continue

@@ -17,6 +17,8 @@ examples:
   python train.py model=gpt n=7
   python train.py -m model=gpt,rnn,lstm,gru 'n=range(2,11)' epochs=20,50
   python train.py experiment=paper model=gru seeds=5 dry_run=true
+  python train.py task=text task.path=book.txt model=gru
+  python train.py task=classify task.path=reviews.csv init=distilbert/distilgpt2
 
 A list or a range sweeps a setting. +name=value labels the runs. --cfg job prints the resolved settings."""
 
@@ -49,4 +51,5 @@ def show(words: Sequence[str]) -> None:
     for group in ("model", "task"):
         for name, path in catalog.choices(group, plugins).items():
             own = [f"{group}.{key}" for key in catalog.read(path) if key not in ("_target_", "meta", "defaults")]
-            say(f"  {name:<16}{' '.join(own)}{' task.min_n' * (group == 'task')}")
+            mixes = group == "task" and "task.tokenizer" not in own  # texts come in every length anyway
+            say(f"  {name:<16}{' '.join(own)}{' task.min_n' * mixes}")

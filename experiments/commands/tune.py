@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 
 HELP = f"""usage: decoylab tune [name=value ...]
 
-Trains each cell at every rate of a grid, picks the rate with the best validation accuracy, and then trains the
-seeds that you asked for at that rate. It takes the settings of `decoylab train`, with protocol=fair by default, and:
+Trains each cell at every rate of a grid, picks the rate with the best validation accuracy (on text, the lowest
+loss), and then trains the seeds that you asked for at that rate. It takes the settings of `decoylab train`, with
+protocol=fair by default unless there is a task.path, and:
 
   lr=A,B,...      the grid (default: {len(tuning.GRID)} rates from {tuning.GRID[0]} to {tuning.GRID[-1]})
   tune.seeds=3    seeds at each rate, counting up from {tuning.FIRST_SEED}
@@ -40,7 +41,9 @@ def main(words: Sequence[str]) -> int:
     seeds = given.get("tune.seeds", "3")
     if not (seeds.isdecimal() and 1 <= int(seeds) <= 1000):
         raise UserError(f"tune.seeds={seeds}: must be a whole number from 1 to 1000.")
-    common = ["protocol=fair", *(word for word in overrides if word.lstrip("+").partition("=")[0] != "tune.seeds")]
+    common = [word for word in overrides if word.lstrip("+").partition("=")[0] != "tune.seeds"]
+    if "task.path" not in given:  # the tasks that read a file have protocols of their own
+        common.insert(0, "protocol=fair")
     if "lr" not in given:
         common.append(f"lr={','.join(map(str, tuning.GRID))}")
     with signals.restored():
@@ -49,6 +52,7 @@ def main(words: Sequence[str]) -> int:
 
 
 def _tune(words: list[str], seeds: int) -> int:
+    from experiments.building import task_of
     from experiments.commands import outcome, sweep
     from experiments.planning.plan import make_plan
 
@@ -56,7 +60,9 @@ def _tune(words: list[str], seeds: int) -> int:
     home = candidates.options.out / ".tuning"  # hidden from reports, where the winning seeds would flatter a cell
     grid = make_plan([*words, f"seed={tuning.FIRST_SEED}", f"seeds={seeds}", f"out={home}"])
     for job in candidates.jobs:
-        if not job.cell.settings.protocol.validation:
+        if not job.cell.params:
+            raise UserError(f"model={job.cell.settings.model.name} counts, and has no rate to tune. Leave it out.")
+        if not job.cell.settings.protocol.validation and "validation" not in task_of(job.cell).splits:
             raise UserError("tuning needs a validation split. Use protocol=fair, or set protocol.validation=0.1.")
         if set(job.seeds) & set(grid.jobs[0].seeds):
             raise UserError(f"seeds from {tuning.FIRST_SEED} on are for tuning. Report on others, such as seed=0.")
@@ -81,6 +87,8 @@ def _choose(grid: "Plan", candidates: "Plan") -> dict[str, float]:
     from experiments.reporting.results_file import csv_text
     from experiments.reporting.views import setting_figure
 
+    results = results_of(run for job in grid.jobs for run in job.runs)
+    score = "validation_accuracy" if "validation_accuracy" in results else "validation_loss"
     contests: dict[str, list[Job]] = {}
     for job in grid.jobs:
         contests.setdefault(tuning.contest(job), []).append(job)
@@ -92,16 +100,17 @@ def _choose(grid: "Plan", candidates: "Plan") -> dict[str, float]:
         if best.accuracy == 0 and math.isinf(best.loss):
             raise UserError(f"{title} diverged at every rate. Give a grid of lower ones with lr=.")
         chosen[key] = best.lr
-        rows.append((title, f"{best.lr:g}", f"{best.accuracy:.1%}", f"{best.loss:.4f}"))
+        rows.append((title, f"{best.lr:g}", f"{best.loss:.4f}", f"{best.accuracy:.1%}"))
         if tuning.is_at_edge(trials):
             doubts.append(f"{title}: the best rate, {best.lr:g}, is at the grid's edge. Widen the grid with lr=.")
     say()
-    say_table(("cell", "chosen lr", "validation accuracy", "validation loss"), rows)
+    header = ("cell", "chosen lr", "validation loss", "validation accuracy")
+    width = len(header) - (score == "validation_loss")
+    say_table(header[:width], [row[:width] for row in rows])
     for doubt in doubts:
         warn(doubt)
 
-    results = results_of(run for job in grid.jobs for run in job.runs)
-    figure = setting_figure(results, "lr", score="validation_accuracy")
+    figure = setting_figure(results, "lr", score=score)
     folder = candidates.options.out / "reports" / (candidates.report or "tune")
     files.write_all(folder, {"tuning.csv": csv_text(results), **rendered(figure, "tuning")})
     say(f"The grid's results: {folder / 'tuning.csv'}\n")

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from experiments import scores
 from experiments.reporting.summary import MODEL_ORDER
 from experiments.terminal import harmless
 
@@ -78,23 +79,28 @@ def dress(axes: Axes) -> None:
     axes.set_axisbelow(True)
 
 
-def accuracy_panels(
-    title: str, names: Sequence[str], x_label: str, y_label: str = "Test accuracy (%)"
-) -> tuple[Figure, list[Axes]]:
-    """A figure with a panel for each name, from 0 to 100%."""
+def axis_label(score: str) -> str:
+    return scores.title(score) + " (%)" * scores.is_share(score)
+
+
+def score_panels(title: str, names: Sequence[str], x_label: str, score: str) -> tuple[Figure, list[Axes]]:
+    """A figure with a panel for each name, all on one scale. That of a share runs from 0 to 100%."""
     columns = 2 if len(names) == 4 else min(3, len(names))
     rows = math.ceil(len(names) / columns)
     height = 2.7 if rows == 1 else 1.9 * rows
     figure = PaperFigure(figsize=(WIDTH if columns > 1 else 6.3, height + 0.7), layout="constrained")
-    figure.suptitle(plain(title), fontsize=10)
+    figure.suptitle(plain(textwrap.fill(title, 90)), fontsize=10)
     panels = [figure.add_subplot(rows, columns, i + 1) for i in range(len(names))]
     for i, (name, axes) in enumerate(zip(names, panels, strict=True)):
         dress(axes)
         axes.set_title(plain(textwrap.fill(name, 90 // columns)), fontsize=9)
-        axes.set_ylim(-4, 104)
+        if scores.is_share(score):
+            axes.set_ylim(-4, 104)
+        elif i:
+            axes.sharey(panels[0])
         axes.tick_params(labelleft=i % columns == 0)
         if i % columns == 0:
-            axes.set_ylabel(y_label, fontsize=9)
+            axes.set_ylabel(axis_label(score), fontsize=9)
         if i + columns >= len(names):
             axes.set_xlabel(plain(x_label), fontsize=9)
     return figure, panels
@@ -110,11 +116,12 @@ def add_legend(figure: Figure, styles: dict[str, Style], keys: dict[str, Line2D]
     figure.legend(entries.values(), labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=8)
 
 
-def draw_seeds(axes: Axes, x: Any, accuracy: Any, style: Style) -> None:
-    """A dot for each seed, and a line through the medians. Both arguments are pandas Series."""
-    medians = 100 * accuracy.groupby(x).median()
+def draw_seeds(axes: Axes, x: Any, score: Any, style: Style) -> None:
+    """A dot for each seed, and a line through the medians. Both arguments are columns of the results."""
+    values = scores.scale(score.name) * score
+    medians = values.groupby(x).median()
     axes.plot(medians.index, medians, linewidth=1.4, markersize=4, zorder=3, **style)
-    axes.scatter(x, 100 * accuracy, 7, style["color"], alpha=0.45, linewidths=0)
+    axes.scatter(x, values, 7, style["color"], alpha=0.45, linewidths=0)
 
 
 def seed_key() -> dict[str, Line2D]:

@@ -9,14 +9,15 @@ from experiments.errors import UserError
 from experiments.reporting.drawing import (
     GREY,
     Style,
-    accuracy_panels,
     add_legend,
     draw_seeds,
+    score_panels,
     seed_key,
     some,
     styles_of,
 )
-from experiments.reporting.summary import labelled, published, section_title, sections
+from experiments.reporting.summary import labelled, leading_score, published, section_title, sections
+from experiments.scores import scale
 from experiments.settings import size_name
 
 N_LABEL = "Length of a problem, n"
@@ -28,7 +29,7 @@ def accuracy_figure(results: pd.DataFrame, size: str | int | None = None, task: 
 
 
 def learning_curves(results: pd.DataFrame, size: str | int | None = None, task: str | None = None) -> Figure:
-    """Test accuracy against the epoch, with a panel for each n."""
+    """Test accuracy, or bits per byte on text, against the epoch, with a panel for each n."""
     return draw_curves(_section(results, size, task))
 
 
@@ -44,14 +45,14 @@ def _section(results: pd.DataFrame, size: str | int | None, task: str | None) ->
 def draw_accuracy(frame: pd.DataFrame) -> Figure:
     styles, counts = styles_of(frame["series"]), some(sorted(frame["epochs"].unique()))
     lengths = sorted(frame["n"].unique())
-    gap = min(np.diff(lengths), default=1)
-    figure, panels = accuracy_panels(section_title(frame), [f"{epochs} epochs" for epochs in counts], N_LABEL)
+    gap, score = min(np.diff(lengths), default=1), leading_score(frame)
+    figure, panels = score_panels(section_title(frame), [f"{epochs} epochs" for epochs in counts], N_LABEL, score)
     keys = seed_key()
     for epochs, axes in zip(counts, panels, strict=True):
         for series, rows in frame[frame["epochs"] == epochs].groupby("series", sort=False):
             # Side by side, or series with equal scores would hide each other.
             shift = gap * min(0.07, 0.4 / len(styles)) * (list(styles).index(series) - (len(styles) - 1) / 2)
-            draw_seeds(axes, rows["n"] + shift, rows["test_accuracy"], styles[series])
+            draw_seeds(axes, rows["n"] + shift, rows[score], styles[series])
             if paper := {n + shift: 100 * value[1] for n, own in rows.groupby("n") if (value := published(own))}:
                 axes.plot(list(paper), list(paper.values()), **_as_paper(styles[series]))
                 keys["the paper"] = Line2D([], [], **_as_paper({"color": GREY, "marker": "o"}))
@@ -62,14 +63,16 @@ def draw_accuracy(frame: pd.DataFrame) -> Figure:
     return figure
 
 
-def draw_curves(frame: pd.DataFrame) -> Figure:
+def draw_curves(frame: pd.DataFrame, title: str | None = None) -> Figure:
     styles, lengths = styles_of(frame["series"]), some(sorted(frame["n"].unique()))
-    figure, panels = accuracy_panels(section_title(frame), [f"n = {n}" for n in lengths], "Epoch")
+    score = leading_score(frame)
+    figure, panels = score_panels(title or section_title(frame), [f"n = {n}" for n in lengths], "Epoch", score)
     keys = {"one seed": Line2D([], [], linewidth=0.5, color=GREY)}
     for n, axes in zip(lengths, panels, strict=True):
         for series, rows in frame[frame["n"] == n].groupby("series", sort=False):
             style = styles[series]
             curves = pd.DataFrame({seed: _curve(own) for seed, own in _longest(rows).groupby("seed")}).sort_index()
+            curves *= scale(score)
             if curves.empty:
                 continue
             axes.plot(curves.index, curves, color=style["color"], linewidth=0.5, alpha=0.3)
@@ -89,10 +92,10 @@ def _longest(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _curve(rows: pd.DataFrame) -> pd.Series:
-    """One run's accuracy by epoch. Each of its rows holds the stretch that ends at that row's count."""
+    """One run's score by epoch. Each of its rows holds the stretch that ends at that row's count."""
     points: dict[int, float] = {}
     for epochs, text in zip(rows["epochs"], rows["test_curve"].fillna(""), strict=True):
-        points |= {epochs - back: 100 * float(value) for back, value in enumerate(reversed(text.split()))}
+        points |= {epochs - back: float(value) for back, value in enumerate(reversed(text.split()))}
     return pd.Series(points, dtype=float)
 
 

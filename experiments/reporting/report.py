@@ -7,17 +7,17 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from experiments import files
-from experiments.reporting import figures, paper, tables, views
+from experiments import files, scores
+from experiments.reporting import by_file, figures, paper, tables, views
 from experiments.reporting.drawing import rendered
 from experiments.reporting.results_file import csv_text
-from experiments.reporting.summary import labelled, section_title, sections
+from experiments.reporting.summary import labelled, leading_score, section_title, sections
 from experiments.reporting.tables import markdown_text
 from experiments.terminal import counted, spans
 
 NUMBERS = {("addition", "full"): "1", ("addition", "half"): "2"}  # as in the paper
 PAGE = "report.md"
-MADE = re.compile(r"\]\(((?:table|figure|curves|comparison|differences)[\w-]*\.(?:md|tex|png|pdf))\)")
+MADE = re.compile(r"\]\(((?:table|figure|curves|comparison|differences|confusion|context)[\w-]*\.(?:md|tex|png|pdf))\)")
 
 
 def write_report(
@@ -30,14 +30,19 @@ def write_report(
     page = ["# Results", _scope(frame)]
     if x or legend:
         x, legend = x or "n", legend or "model"
-        page += _view(f"Test accuracy against {x}", views.setting_figure(results, x, legend), f"by-{x}", made)
-    for task, size, rows in sections(frame):
+        figure = views.setting_figure(results, x, legend)
+        score = leading_score(frame.dropna(subset=views.ALIASES.get(x, x)))
+        page += _view(f"{scores.title(score)} against {x}", figure, f"by-{x}", made)
+    on_file = frame.reindex(columns=["task.digest"])["task.digest"].notna()
+    for task, size, rows in sections(frame[~on_file]):
         page += _section(task, size, rows, made)
+    if on_file.any():
+        page += by_file.sections(frame[on_file], made)
     if len(lengths := views.by_length(results)):
         page += _view(
             "Test accuracy at each length of a mix", views.setting_figure(lengths, "tested_n"), "lengths", made
         )
-    page += _differences(frame, made)
+    page += _differences(frame[~on_file], made)
     page += _comparison(frame, made)
     page += _doubts(frame, results.attrs.get("warnings", []))
     made[PAGE] = "\n\n".join(part.rstrip() for part in page) + "\n"

@@ -12,7 +12,8 @@ from experiments.errors import UserError
 from experiments.reporting.results_file import CELL, NAMED, read_results
 from experiments.runs.folder import METRICS, Run, find_runs
 from experiments.runs.record import Record
-from experiments.settings import Cell, spelt
+from experiments.scores import headline
+from experiments.settings import Cell, short_name, spelt
 
 
 def load_results(*paths: str | os.PathLike[str]) -> pd.DataFrame:
@@ -58,7 +59,7 @@ def _curve(run: Run, record: Record, warnings: list[str]) -> list[str]:
         return []
     try:
         rows = csv.DictReader((run.path / METRICS).read_text().splitlines())
-        return [f"{float(row['test_accuracy']):.4g}" for row in rows if "test_accuracy" in row]
+        return [f"{float(row[name]):.4g}" for row in rows if (name := headline(row)) in row]
     except (OSError, ValueError, TypeError, csv.Error):
         warnings.append(f"{run.path / METRICS} is unreadable, so that run has no learning curve.")
         return []
@@ -68,6 +69,9 @@ def describe(cell: Cell, seed: int) -> dict[str, Any]:
     """The columns that say which run a row is of."""
     settings = {name: spelt(v) if isinstance(v, list) else v for name, v in cell.settings.flat().items()}
     settings["precision_setting"] = settings.pop("precision")
+    settings |= {name: short_name(settings[name]) for name in cell.inputs}  # a report may be published
+    if "task.path" in cell.inputs:
+        settings["task.digest"] = cell.inputs["task.path"]
     for name in cell.settings.tags.keys() & settings.keys() & set(NAMED):
         settings[f"tag.{name}"] = settings.pop(name)
     settings |= {"size": str(cell.settings.size), "seed": seed, "params": cell.params, "chance": cell.chance}

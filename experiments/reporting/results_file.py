@@ -1,14 +1,17 @@
 """results.csv: its columns, and writing and reading it."""
 
 import io
+import json
 import re
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import pandas as pd
 
-from experiments.errors import UserError
+from data.reading import read_text
+from data.sheets import FORMULA
+from experiments.errors import UserError, refusing
+from experiments.scores import HEADLINES
 
 CELL = ("task", "protocol", "model", "size", "n")
 REQUIRED = (*CELL, "epochs", "seed", "params", "train_accuracy", "test_accuracy")
@@ -20,17 +23,21 @@ NAMED = (
     "test_curve",
 )
 WHOLE = ("n", "epochs", "seed", "params")
-SHARES = ("train_accuracy", "test_accuracy")
-TEXT = ("task", "protocol", "model", "size", "weights_sha256", "variant", "cell", "source", "commit", "test_curve")
+SHARES = ("train_accuracy", "test_accuracy", "test_macro_f1", "test_majority_accuracy")
+SCORES = ("test_loss", "test_perplexity", "test_bits_per_byte")
+FILE = ("task.path", "task.digest")  # a user's file: its name, and a hash of its content
+TEXT = (
+    *("task", "protocol", "model", "size", "weights_sha256", "variant", "cell", "source", "commit"),
+    *(*FILE, "init", "test_confusion", "test_curve"),
+)
 MAX_BYTES = 500_000_000
-_FORMULA = r"[=+\-@\t\r]"
 
 
 def csv_text(results: pd.DataFrame) -> str:
     """An apostrophe keeps a spreadsheet from running text that begins like a formula."""
 
     def as_text(value: Any) -> Any:
-        return f"'{value}" if isinstance(value, str) and re.match(_FORMULA, value) else value
+        return f"'{value}" if isinstance(value, str) and re.match(FORMULA, value) else value
 
     text_columns = results.select_dtypes(exclude=["number", "bool"]).columns
     safe = results.assign(**{name: results[name].map(as_text) for name in text_columns})
@@ -39,10 +46,8 @@ def csv_text(results: pd.DataFrame) -> str:
 
 def read_results(path: Path) -> pd.DataFrame:
     """Also after a spreadsheet has saved it: another separator, decimal commas, a title, empty rows."""
-    if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is larger than {MAX_BYTES // 10**6} MB. Report it in parts.")
-    text = str(charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best())
-    lines = io.StringIO(text, newline=None).readlines()
+    with refusing():
+        lines = io.StringIO(read_text(path, MAX_BYTES)).readlines()
     start = next((i for i, line in enumerate(lines) if re.search(r"test[_ ]accuracy", line, re.IGNORECASE)), None)
     if start is None:
         raise UserError(f"{path} has no test_accuracy column. Name a results.csv from a report, or a folder of runs.")
@@ -67,13 +72,14 @@ def read_results(path: Path) -> pd.DataFrame:
     if missing := [name for name in (*REQUIRED, "variant", "cell") if name not in cells]:
         raise UserError(f"{path} lacks the columns {', '.join(missing)}. Keep every column that the report wrote.")
     cells.index += start + 2  # line numbers
-    cells = cells.fillna("").apply(lambda column: column.str.strip().str.replace(f"^'(?={_FORMULA})", "", regex=True))
+    cells = cells.fillna("").apply(lambda column: column.str.strip().str.replace(f"^'(?={FORMULA})", "", regex=True))
     cells = cells.loc[(cells != "").any(axis=1), ~cells.columns.str.startswith("Unnamed: ")]
     results = pd.DataFrame({name: _typed(cells[name], path) for name in cells.columns})
     for name in (*CELL, "variant"):
         usual = results.groupby("cell")[name].transform("first")
         _require(results[name] == usual, cells[name], path, "as in the first row with that cell")
-    return results.assign(status=results["test_accuracy"].isna().map({True: "diverged", False: "finished"}))
+    scored = results.filter(items=HEADLINES).notna().any(axis=1)
+    return results.assign(status=scored.map({True: "finished", False: "diverged"}))
 
 
 def _column_name(header: str) -> str:
@@ -87,7 +93,12 @@ def _typed(column: pd.Series, path: Path) -> pd.Series:
         if name in (*CELL, "cell"):
             _require(column != "", column, path, "a name")
         if name == "test_curve":
-            _require(column.str.fullmatch(r"(\d(\.\d+)?(e-\d+)?( |$))*"), column, path, "numbers between spaces")
+            is_curve = column.str.fullmatch(r"((\d+(\.\d+)?(e[+-]\d+)?|inf)( |$))*")
+            _require(is_curve, column, path, "numbers between spaces")
+        if name == "test_confusion":
+            _require(column.map(_is_confusion), column, path, "as the report wrote it")
+        if name not in NAMED:  # only some runs have it
+            return column.where(column != "")
         return column.str.lower() if name == "size" else column
     plain = column.str.replace(r"[,.'\s](?=\d{3}\b)", "", regex=True) if name in WHOLE else column.str.replace(",", ".")
     numbers = pd.to_numeric(plain.str.removesuffix("%"), errors="coerce")
@@ -97,9 +108,19 @@ def _typed(column: pd.Series, path: Path) -> pd.Series:
         return numbers.astype(int)
     if name in ("ranks", "train_flops", "chance"):
         _require((numbers % 1 == 0 if name == "ranks" else numbers.notna()) | (column == ""), column, path, "a number")
+    if name in SCORES:
+        _require(numbers.notna() | (column == ""), column, path, "a number")
     if name in SHARES:
         _require(numbers.between(0, 1) | (column == ""), column, path, "a number from 0 to 1")
     return numbers if (numbers.notna() | (column == "")).all() else column
+
+
+def _is_confusion(text: str) -> bool:
+    try:
+        rows = json.loads(text or "{}").values()
+        return all(len(row) == len(rows) and all(type(count) is int for count in row) for row in rows)
+    except (ValueError, AttributeError, TypeError):
+        return False
 
 
 def _require(good: pd.Series, column: pd.Series, path: Path, wanted: str) -> None:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from experiments.reporting import paper
 from experiments.reporting.results_file import CELL, NAMED
+from experiments.scores import headline
 from experiments.settings import SIZES, spelt
 
 SOLVED = 0.9
@@ -17,7 +18,7 @@ MODEL_ORDER = ("gpt", "rnn", "lstm", "gru", "ffn", "attention_rnn", "mingru")  #
 
 @dataclass(frozen=True)
 class Spread:
-    """One accuracy over a cell's seeds. Those that diverged are counted, and have no value."""
+    """One score over a cell's seeds. Those that diverged are counted, and have no value."""
 
     values: np.ndarray
     diverged: int
@@ -41,7 +42,7 @@ class Spread:
     @property
     def interval(self) -> tuple[float, float] | None:
         """The median's 95% percentile bootstrap interval."""
-        if len(self.values) < 2:
+        if len(self.values) < 2 or np.isinf(self.values).any():
             return None
         return _middle_95(self._resampled_medians(0))
 
@@ -56,6 +57,10 @@ class Spread:
 def _middle_95(values: np.ndarray) -> tuple[float, float]:
     low, high = np.quantile(values, [0.025, 0.975])
     return float(low), float(high)
+
+
+def leading_score(frame: pd.DataFrame) -> str:
+    return headline(frame.dropna(axis=1, how="all").columns)
 
 
 def setting_columns(frame: pd.DataFrame) -> list[str]:

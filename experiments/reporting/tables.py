@@ -2,16 +2,18 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
 from experiments.reporting.summary import Spread, published, sections
+from experiments.scores import is_share, scale
 from experiments.terminal import harmless
 
 MARGIN = 0.01  # how far outside our seeds' range the paper's value may lie
 MAX_PAIRED = 16
+DIFFERENCE = ["A", "B", "Seeds", "A - B", "95% interval"]
 LEGEND = (
     "Accuracy in percent: the median over seeds, its 95% bootstrap interval where there are several, "
     "and how many of the seeds reached 90%."
@@ -38,6 +40,12 @@ def latex_text(text: str) -> str:
 class Table:
     header: list[str]
     rows: list[list[Sequence[str]]]  # a cell is its lines
+    group: int = 2  # LaTeX leaves a space after so many rows
+
+    @classmethod
+    def of(cls, header: list[str], rows: Iterable[Sequence[object]], group: int = 2) -> "Table":
+        """With one line in each cell."""
+        return cls(header, [[[str(value)] for value in row] for row in rows], group)
 
     def markdown(self) -> str:
         lines = [[markdown_text(name) for name in self.header], ["---"] * len(self.header)]
@@ -45,8 +53,6 @@ class Table:
         return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
     def latex(self, caption: str) -> str:
-        """For an accuracy table, whose rows come in pairs."""
-
         def stacked(cell: Sequence[str]) -> str:
             first, *rest = map(latex_text, cell)
             if len(rest) < 2:
@@ -55,8 +61,8 @@ class Table:
             return rf"\begin{{tabular}}[t]{{@{{}}c@{{}}}}{lines}\end{{tabular}}"
 
         body = [
-            " & ".join(map(stacked, row)) + (r" \\ \addlinespace" if i % 2 and i + 1 < len(self.rows) else r" \\")
-            for i, row in enumerate(self.rows)
+            " & ".join(map(stacked, row)) + r" \\" + r" \addlinespace" * (i % self.group == 0 and i < len(self.rows))
+            for i, row in enumerate(self.rows, 1)
         ]
         return "\n".join(
             [
@@ -74,15 +80,25 @@ class Table:
         )
 
 
+def number(score: str, value: float, sign: str = "") -> str:
+    digits = 1 if is_share(score) else 2 if score.endswith("perplexity") else 3
+    return f"{scale(score) * value:{sign},.{digits}f}".replace("inf", "infinite")
+
+
+def median_lines(spread: Spread, score: str) -> list[str]:
+    """The median, and its interval if it has one."""
+    if not len(spread.values):
+        return ["diverged"]
+    interval = spread.interval
+    bounds = [f"[{number(score, interval[0])}, {number(score, interval[1])}]"] if interval else []
+    return [number(score, spread.median), *bounds]
+
+
 def _lines(spread: Spread) -> list[str]:
     if not spread.seeds:
         return [""]
-    if not len(spread.values):
-        return ["diverged"]
-    lines = [f"{100 * spread.median:.1f}"]
-    if interval := spread.interval:
-        lines.append(f"[{100 * interval[0]:.1f}, {100 * interval[1]:.1f}]")
-    return [*lines, f"({spread.solved}/{spread.seeds}{f', {spread.diverged} diverged' if spread.diverged else ''})"]
+    solved = f"({spread.solved}/{spread.seeds}{f', {spread.diverged} diverged' if spread.diverged else ''})"
+    return median_lines(spread, "accuracy") + [solved] * bool(len(spread.values))
 
 
 def accuracy_table(frame: pd.DataFrame) -> Table:
@@ -116,21 +132,25 @@ def comparison_table(frame: pd.DataFrame) -> tuple[Table, int]:
                 ]
                 rows.append([size, series, epochs, n, spread.seeds, *numbers, "yes" if holds else "no"])
     header = ["Size", "Model", "Epochs", "n", "Seeds", "Paper", "Our median", "Our range", "Within"]
-    return Table(header, [[[str(value)] for value in row] for row in rows]), held
+    return Table.of(header, rows), held
+
+
+def differences(frame: pd.DataFrame, score: str) -> Iterator[list[str]]:
+    """Under DIFFERENCE, each pair of series where both have several seeds. Of very many, each against the first."""
+    spreads = {str(name): Spread.of(own[score]) for name, own in frame.groupby("series", sort=False)}
+    names = [name for name, spread in spreads.items() if spread.interval]
+    pairs = itertools.combinations(names, 2)
+    for first, second in pairs if len(names) <= MAX_PAIRED else itertools.islice(pairs, len(names) - 1):
+        a, b = spreads[first], spreads[second]
+        middle, low, high = (number(score, value, "+") for value in (a.median - b.median, *a.minus(b)))
+        yield [first, second, f"{a.seeds}, {b.seeds}", middle, f"{low} to {high}"]
 
 
 def difference_table(frame: pd.DataFrame) -> Table:
-    """Each pair of series in each cell, where both have several seeds. Of very many, each against the first."""
-    rows = []
-    for task, size, section in sections(frame):
-        for (epochs, n), cell in section.groupby(["epochs", "n"]):
-            spreads = {name: Spread.of(own["test_accuracy"]) for name, own in cell.groupby("series", sort=False)}
-            names = [name for name, spread in spreads.items() if spread.interval]
-            pairs = itertools.combinations(names, 2)
-            for first, second in pairs if len(names) <= MAX_PAIRED else itertools.islice(pairs, len(names) - 1):
-                a, b = spreads[first], spreads[second]
-                low, high = a.minus(b)
-                numbers = [f"{100 * (a.median - b.median):+.1f}", f"{100 * low:+.1f} to {100 * high:+.1f}"]
-                rows.append([task, size, epochs, n, first, second, f"{a.seeds}, {b.seeds}", *numbers])
-    header = ["Task", "Size", "Epochs", "n", "A", "B", "Seeds", "A - B", "95% interval"]
-    return Table(header, [[[str(value)] for value in row] for row in rows])
+    rows = [
+        [task, size, epochs, n, *pair]
+        for task, size, section in sections(frame)
+        for (epochs, n), cell in section.groupby(["epochs", "n"])
+        for pair in differences(cell, "test_accuracy")
+    ]
+    return Table.of(["Task", "Size", "Epochs", "n", *DIFFERENCE], rows)
