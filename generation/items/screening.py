@@ -9,9 +9,18 @@ from generation.items import wording
 from generation.items.records import Candidate, Construct, Dropped, Embedder, Item
 
 LOW_FIT = 0.3
-# What picking takes off an item's fit: for each flag, for each nat of surprise, and for likeness to what is picked.
-FLAG_COST, SURPRISE_COST, LIKENESS_COST = 0.05, 0.05, 0.3
 BLOCK = 256  # rows compared at once, which keeps memory in line with the number of items
+
+
+class Costs(NamedTuple):
+    """What picking takes off an item's fit. `scripts/items_benchmark.py --tune` compares values."""
+
+    flag: float = 0.05  # for each flag
+    surprise: float = 0.05  # for each nat a token
+    likeness: float = 0.3  # times the cosine with the nearest item that is already picked
+
+
+COSTS = Costs()
 
 
 class Entry(NamedTuple):
@@ -26,8 +35,10 @@ class Screen:
     `near` is the cosine from which two items say the same.
     """
 
-    def __init__(self, embed: Embedder, constructs: Sequence[Construct], excluded: Iterable[str], near: float) -> None:
-        self.embed, self.near = embed, near
+    def __init__(
+        self, embed: Embedder, constructs: Sequence[Construct], excluded: Iterable[str], near: float, costs: Costs = COSTS
+    ) -> None:
+        self.embed, self.near, self.costs = embed, near, costs
         self.constructs = {construct.name: construct for construct in constructs}
         self.pool: list[Entry] = []
         self.picked: list[Entry] = []
@@ -66,7 +77,7 @@ class Screen:
         nearest = max(fits, key=fits.__getitem__)
         name = nearest if candidate.construct is None else candidate.construct
         flags = wording.flags(candidate.text) + [f"nearer to {nearest}"] * (fits[nearest] > fits[name])
-        merit = fits[name] - FLAG_COST * len(flags) - SURPRISE_COST * candidate.surprise
+        merit = fits[name] - self.costs.flag * len(flags) - self.costs.surprise * candidate.surprise
         flags += ["low fit"] * (fits[name] < LOW_FIT) + ["keying unchecked"] * bool(candidate.keyed)
         examples = list(self.constructs[name].examples)
         example = examples[(self._examples[name] @ vector).argmax()] if examples else ""
@@ -95,7 +106,7 @@ class Screen:
         """Empties the pool of this construct's items, and returns `count` of them, or all."""
         own = [entry for entry in self.pool if entry.item.construct == construct]
         self.pool = [entry for entry in self.pool if entry.item.construct != construct]
-        chosen = set(range(len(own))) if count is None or count >= len(own) else _varied(own, count)
+        chosen = set(range(len(own))) if count is None or count >= len(own) else _varied(own, count, self.costs.likeness)
         self.picked += [own[i] for i in sorted(chosen)]
         self.dropped += [Dropped(*own[i].item[:3], "ranked lower") for i in range(len(own)) if i not in chosen]
         return [own[i].item for i in sorted(chosen)]
@@ -108,11 +119,11 @@ _NEARLY = {
 }
 
 
-def _varied(entries: list[Entry], count: int) -> set[int]:
+def _varied(entries: list[Entry], count: int, cost: float) -> set[int]:
     """Maximal marginal relevance: each pick is the best, less its likeness to the earlier ones."""
     vectors, merits = np.stack([entry.vector for entry in entries]), np.array([entry.merit for entry in entries])
     likeness, chosen = np.zeros(len(entries)), set()
     for _ in range(count):
-        chosen.add(best := int((merits - LIKENESS_COST * likeness).argmax()))
+        chosen.add(best := int((merits - cost * likeness).argmax()))
         merits[best], likeness = -np.inf, np.maximum(likeness, vectors @ vectors[best])
     return chosen
