@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from data.labelled import Example, read_labelled, stratified
 from data.objective import summed_loss
-from data.sheets import rows_named
+from data.rows import rows_named
 from data.task import UNSCORED, Answer, Batch, Draw
 from data.text import TOKENIZER
 from data.tokenizers import Kind, Tokenizer, fit_tokenizer, load_tokenizer

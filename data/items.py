@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from data.labelled import spellings
-from data.sheets import Column, Sheet, read_sheet, rows_named, tidy
+from data.rows import rows_named, tidy
+from data.sheets import Column, Sheet, read_sheet
 from data.statements import bare, completed
 
 MAX_BYTES, MAX_ITEMS, MAX_LENGTH = 5_000_000, 10_000, 1_000

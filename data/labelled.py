@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from data.sheets import Column, Sheet, read_sheet, rows_named
+from data.rows import rows_named
+from data.sheets import Column, Sheet, read_sheet
 
 MAX_CLASSES = 200
 

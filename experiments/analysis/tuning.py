@@ -13,7 +13,7 @@ FIRST_SEED = 1_000_000  # far from the seeds that results are reported on
 
 @dataclass(frozen=True)
 class Trial:
-    """One rate's means over the tuning seeds. A seed that diverged scores nothing, and so does text, which has only a loss."""
+    """One rate's means over the tuning seeds. A diverged seed has an accuracy of 0, and so has text."""
 
     lr: float
     accuracy: float

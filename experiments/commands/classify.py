@@ -58,7 +58,7 @@ def _read(args: argparse.Namespace) -> tuple["Sheet", list["Example"]]:
 
 def _classes(given: str | None, examples: Sequence["Example"]) -> list[str]:
     from data.labelled import MAX_CLASSES, spellings
-    from data.sheets import tidy
+    from data.rows import tidy
 
     if given is None:
         return sorted({example.label for example in examples})
@@ -103,7 +103,7 @@ def _label(
 
 
 def _say_accuracy(rows: Sequence["Example"], predicted: Sequence[str], classes: Sequence[str], seen: set[str]) -> None:
-    from data.sheets import rows_named
+    from data.rows import rows_named
 
     known = {label.casefold() for label in classes}
     if strange := [row.row for row in rows if row.label and row.label.casefold() not in known]:
@@ -123,7 +123,7 @@ def main(words: Sequence[str]) -> int:
     args = _arguments(words)
 
     from data.labelled import examples_of
-    from data.sheets import rows_named
+    from data.rows import rows_named
     from data.writing import sheet_bytes
     from experiments.language.outputs import check_output
 

@@ -12,7 +12,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from data.sheets import tidy
+from data.rows import tidy
 from experiments import provenance
 from experiments.errors import UserError, refusing
 from experiments.inputs import file_digest

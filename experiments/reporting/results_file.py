@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from data.reading import read_text
-from data.sheets import FORMULA
+from data.rows import FORMULA
 from experiments.errors import UserError, refusing
 from experiments.scores import HEADLINES
 

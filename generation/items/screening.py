@@ -36,7 +36,12 @@ class Screen:
     """
 
     def __init__(
-        self, embed: Embedder, constructs: Sequence[Construct], excluded: Iterable[str], near: float, costs: Costs = COSTS
+        self,
+        embed: Embedder,
+        constructs: Sequence[Construct],
+        excluded: Iterable[str],
+        near: float,
+        costs: Costs = COSTS,
     ) -> None:
         self.embed, self.near, self.costs = embed, near, costs
         self.constructs = {construct.name: construct for construct in constructs}
@@ -106,7 +111,9 @@ class Screen:
         """Empties the pool of this construct's items, and returns `count` of them, or all."""
         own = [entry for entry in self.pool if entry.item.construct == construct]
         self.pool = [entry for entry in self.pool if entry.item.construct != construct]
-        chosen = set(range(len(own))) if count is None or count >= len(own) else _varied(own, count, self.costs.likeness)
+        chosen = (
+            set(range(len(own))) if count is None or count >= len(own) else _varied(own, count, self.costs.likeness)
+        )
         self.picked += [own[i] for i in sorted(chosen)]
         self.dropped += [Dropped(*own[i].item[:3], "ranked lower") for i in range(len(own)) if i not in chosen]
         return [own[i].item for i in sorted(chosen)]

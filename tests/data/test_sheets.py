@@ -1,0 +1,100 @@
+import codecs
+import csv
+import io
+
+import openpyxl
+import pytest
+
+from data import items
+from data.items import Row, listed_items, read_items
+from data.writing import sheet_bytes
+
+HEADER = ["construct", "item", "keyed"]
+TABLE = [
+    ["calm", "I relax in a café, even alone.", "positive"],
+    ["calm", "I panic easily.", "reversed"],
+    ["order", "I keep my desk tidy.", "positive"],
+    ["order", "I lose my keys.", "reversed"],
+]
+CLEAN = [Row(item, construct, keyed) for construct, item, keyed in TABLE]
+LAYOUTS = {
+    "clean": [HEADER, *TABLE],
+    "title": [["My scale"], [], HEADER, *TABLE],
+    "gaps": [[], HEADER, TABLE[0], ["", "", ""], *TABLE[1:], []],
+    "spaces and case": [[" Construct", "ITEM ", "Keyed"], *([f" {cell}  " for cell in row] for row in TABLE)],
+    "no header": TABLE,
+    "other order and ids": [["id", *HEADER[::-1]], *([i, *row[::-1]] for i, row in enumerate(TABLE))],
+    "signs": [HEADER, *([*row[:2], "+-"[i % 2]] for i, row in enumerate(TABLE))],
+    "merged names": [HEADER, *(["" if i % 2 else row[0], *row[1:]] for i, row in enumerate(TABLE))],
+    "no I": [HEADER, *([name, item[2:-1].capitalize(), keyed] for name, item, keyed in TABLE)],
+}
+
+
+def saved(path, rows, separator=",", encoding="utf-8"):
+    if path.suffix == ".xlsx":
+        book = openpyxl.Workbook()
+        for row in rows:
+            book.active.append(row)
+        book.save(path)
+    else:
+        with path.open("w", newline="", encoding=encoding) as file:
+            csv.writer(file, delimiter=separator).writerows(rows)
+    return path
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "form",
+    [("a.csv", ",", "utf-8-sig"), ("a.csv", ";", "cp1252"), ("a.txt", "\t", "utf-16"), ("a.tsv", "\t"), ("a.xlsx",)],
+    ids=" ".join,
+)
+def test_a_sheet_as_people_save_it_reads_as_the_clean_one(tmp_path, form, layout):
+    assert read_items(saved(tmp_path / form[0], LAYOUTS[layout], *form[1:])) == CLEAN
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv"])
+@pytest.mark.parametrize("top", ["", "item\n", "My items:\n\n"])
+@pytest.mark.parametrize("marker", ["", "1. ", "- "])
+def test_a_plain_list_keeps_its_commas(tmp_path, name, top, marker):
+    (tmp_path / name).write_text(top + "".join(f"{marker}{row.text}\n" for row in CLEAN), "utf-8")
+    assert read_items(tmp_path / name) == [Row(row.text) for row in CLEAN]
+
+
+def test_only_an_item_with_no_subject_gets_an_i():
+    typed = ["Am always prepared", "Often feel blue.", "People like me", "Life is good.", "Hate noise (R)"]
+    assert [(row.text, row.keyed) for row in listed_items("these", typed)] == [
+        ("I am always prepared.", "positive"),
+        ("I often feel blue.", "positive"),
+        ("People like me.", "positive"),
+        ("Life is good.", "positive"),
+        ("I hate noise.", "reversed"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.csv", b"english,german\nI like it.,Ich mag es.\nI do not.,Ich mag nicht.\n", '"german".*--item-column'),
+        ("a.csv", b"item,keyed\nI like it.,maybe\n", "unclear keying.*row 2"),
+        ("a.csv", b"item,keyed\nI like it, a lot.,+\n", "more cells than its header in row 2"),
+        ("a.csv", b"item\n\n", "nothing below its header"),
+        ("a.csv", b"", "is empty"),
+        ("a.txt", bytes(range(256)), "binary"),
+        ("a.xlsx", b"PK", "damaged"),
+        ("a.xls", b"x", "Save it as xlsx"),
+        ("a.txt", b"x" * (items.MAX_BYTES + 1), "limit of 5 MB"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_sheet_that_cannot_be_read_names_the_cause(tmp_path, name, content, expected):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match=expected):
+        read_items(tmp_path / name)
+
+
+def test_a_formula_stays_text_and_a_number_stays_a_number():
+    cells = ["=1+1", "+é", "-a", "@b", -0.5]
+    written = sheet_bytes(".csv", list("abcde"), [cells])
+    assert written == codecs.BOM_UTF8 + "a,b,c,d,e\r\n'=1+1,'+é,'-a,'@b,-0.5\r\n".encode()
+    row = openpyxl.load_workbook(io.BytesIO(sheet_bytes(".xlsx", list("abcde"), [cells]))).active[2]
+    assert [(cell.value, cell.data_type) for cell in row] == list(zip(cells, "ssssn", strict=True))
