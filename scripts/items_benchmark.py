@@ -23,12 +23,12 @@ from experiments.language.items_options import COUNT, EMBEDDER, MODEL, NEAR
 from experiments.reporting.tables import Table
 from generation import Rule
 from generation.items import Candidate, Construct, Drafter, Embedder, Screen, draft, raw, wording
-from generation.items.screening import Costs
+from generation.items.screening import Weights
 from generation.model import TEMPERATURE, TOP_P
 
 JUDGE = "sentence-transformers/all-mpnet-base-v2"
 PREFIX = "Here is an item from a questionnaire that measures {name}. An example is: {example} Another is: I"
-GRID = [Costs(*values) for values in itertools.product((0.05,), (0, 0.05, 0.1, 0.15), (0, 0.15, 0.3, 0.5))]
+GRID = [Weights(*values) for values in itertools.product((1, 2.5, 5), (0.05,), (0.05, 0.1), (0, 0.15, 0.3))]
 MEASURES = ["well-formed", "new", "own facet", "variety"]
 BLIND = {"full method": 100, "list prompt": 25, "prefix": 25}  # items to label
 
@@ -104,7 +104,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("ipip", type=Path)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--tune", action="store_true", help="compare the picking costs on the tuning facets")
+    parser.add_argument("--tune", action="store_true", help="compare the picking weights on the tuning facets")
     parser.add_argument("--samples", type=Path, default="runs/item-samples", help="where draws are kept and reused")
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
@@ -117,16 +117,16 @@ def main() -> None:
     embed, judge = (remembering(SentenceEmbedder(name)) for name in (EMBEDDER, JUDGE))
     measure = functools.partial(measured, shown=shown, hidden=hidden, judge=judge)
 
-    def full(costs: Costs) -> Lists:
-        drafts = {own.name: draft(drafter, Screen(embed, [own], [], NEAR, costs), own, COUNT) for own in constructs}
+    def full(weights: Weights) -> Lists:
+        drafts = {own.name: draft(drafter, Screen(embed, [own], [], NEAR, weights), own, COUNT) for own in constructs}
         return {name: [item.item for item in items] for name, items in drafts.items()}
 
     if args.tune:
-        rows = [[*map(str, costs), *summary(measure(full(costs)))] for costs in GRID]
+        rows = [[*map(str, weights), *summary(measure(full(weights)))] for weights in GRID]
         rows.append(["hidden items", "", "", *summary(measure({name: hidden[name] for name in names}))])
-        (args.out / "tuning.md").write_text(Table.of([*Costs._fields, *MEASURES], rows).markdown())
+        (args.out / "tuning.md").write_text(Table.of([*Weights._fields, *MEASURES], rows).markdown())
         return
-    picked = full(Costs())
+    picked = full(Weights())
     prefixes = {name: PREFIX.format(name=name, example=shown[name][0]) for name in names}
     methods = {
         "prefix": {name: [item.item for item in raw(drafter, name, prefixes[name], COUNT)] for name in names},

@@ -32,6 +32,11 @@ class Parser(argparse.ArgumentParser):
     def add_out(self, default: str) -> None:
         self.add_argument("--out", type=_folder, default=default, help=f"the folder to write (default: {default})")
 
+    def add_out_file(self, purpose: str, default: str | None = None) -> None:
+        told = f"{purpose} (default: {default})" if default else purpose
+        self.add_argument("--out", metavar="FILE", type=path, default=default, help=told)
+        self.add_argument("--force", action="store_true", help="replace an output file that exists")
+
     def add_device(self) -> None:
         self.add_argument("--device", choices=("auto", "cpu", "gpu", "cuda"), default="auto", help="(default: auto)")
 

@@ -33,10 +33,7 @@ def _arguments(words: Sequence[str]) -> argparse.Namespace:
     options.add_seed(parser)
     parser.add_text("--text-column", metavar="NAME", help="a header or a number, if it is not `text`")
     parser.add_text("--label-column", metavar="NAME", help="likewise, if it is not `label`")
-    parser.add_argument(
-        "--out", metavar="FILE", type=path, default="classified.csv", help="CSV or xlsx (default: classified.csv)"
-    )
-    parser.add_argument("--force", action="store_true", help="replace the output if it exists")
+    parser.add_out_file("CSV or xlsx", "classified.csv")
     args = parser.parse_args(words)
     if args.shots and not args.examples:
         raise UserError("--shots needs --examples SHEET, a sheet with the columns text and label.")

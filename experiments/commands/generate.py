@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from experiments import files
 from experiments.commands import language_arguments as options
-from experiments.commands.arguments import Parser, between, path
+from experiments.commands.arguments import Parser, between
 from experiments.errors import UserError, refusing
 from experiments.terminal import harmless
 
@@ -44,12 +44,11 @@ def main(words: Sequence[str]) -> int:
         "--stop", action="append", default=[], help=r"end a sample before this; repeatable; \n is a line end"
     )
     parser.add_argument("--json", action="store_true", help="one object a line: prompt, text, token_ids and logprob")
-    parser.add_argument("--out", metavar="FILE", type=path, help="a new file to write, in place of the terminal")
+    parser.add_out_file("a file to write, in place of the terminal")
     args = parser.parse_args(words)
     if "" in args.stop:
         raise UserError("--stop must not be empty. Leave it out to stop at --max-new-tokens.")
-    if args.out and (args.out.exists() or not args.out.parent.is_dir()):
-        raise UserError(f"--out {args.out}: name a new file, in a folder that exists.")
+    options.check_out(args, [args.prompt_file])
     stops = [re.sub(r"\\[nt\\]", lambda found: ESCAPES[found[0]], stop) for stop in args.stop]
     prompt, model = options.prompt_of(args), options.open_model(args)
 

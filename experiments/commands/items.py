@@ -35,11 +35,8 @@ def _parser() -> Parser:
         "--count", type=between(1, MAX_COUNT), help=f"items for each construct (default: {COUNT}, or all candidates)"
     )
     add_seed(parser)
-    parser.add_argument(
-        "--out", metavar="FILE", type=path, default="items.csv", help="CSV or xlsx (default: items.csv)"
-    )
+    parser.add_out_file("CSV or xlsx", "items.csv")
     parser.add_argument("--rejected", metavar="FILE", type=path, help="list what was dropped, and why")
-    parser.add_argument("--force", action="store_true", help="replace output files that exist")
     for name, purpose in COLUMNS.items():
         parser.add_argument(f"--{name}-column", metavar="COLUMN", help=f"header or number of the column with {purpose}")
     parser.add_argument("--embedder", default=EMBEDDER, help=f"a sentence-transformers model (default: {EMBEDDER})")

@@ -2,7 +2,8 @@
 
 import argparse
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from experiments.commands.arguments import Parser, between, path
@@ -63,6 +64,13 @@ def prompt_of(args: argparse.Namespace) -> str:
 
     with refusing("--prompt-file "):
         return read_text(args.prompt_file, MAX_PROMPT_BYTES)
+
+
+def check_out(args: argparse.Namespace, inputs: Iterable[Path | None]) -> None:
+    from experiments.language.outputs import check_writable
+
+    if args.out:
+        check_writable(args.out, filter(None, inputs), args.force, "--out")
 
 
 def rule_of(args: argparse.Namespace) -> "Rule":

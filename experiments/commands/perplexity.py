@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 
+from experiments import files
 from experiments.commands import language_arguments as options
 from experiments.commands.arguments import Parser, path
 from experiments.errors import UserError, refusing
@@ -15,11 +16,13 @@ def main(words: Sequence[str]) -> int:
     parser.add_argument("file", type=path, help="a text file, or a folder of them")
     options.add_model(parser)
     parser.add_argument("--json", action="store_true", help="one object: perplexity, bits_per_byte and tokens")
+    parser.add_out_file("a file to write that object to, as well")
     args = parser.parse_args(words)
 
-    from data.reading import read_corpus
+    from data.reading import corpus_files, read_corpus
 
     with refusing():
+        options.check_out(args, corpus_files(args.file))
         text, model = read_corpus(args.file), options.open_model(args)
         with progress("Scoring") as advance:
             score = model.perplexity(text, advance)
@@ -33,8 +36,11 @@ def main(words: Sequence[str]) -> int:
         )
     if not math.isfinite(score.perplexity):
         raise UserError(f"the model's loss on {args.file} is {score.loss:.3g}. Train it again, with a lower lr.")
+    found = json.dumps({name: getattr(score, name) for name in ("perplexity", "bits_per_byte", "tokens")})
+    if args.out:
+        files.replace(args.out, f"{found}\n")
     if args.json:
-        say(json.dumps({name: getattr(score, name) for name in ("perplexity", "bits_per_byte", "tokens")}))
+        say(found)
     else:
         tokens_scored = counted(score.tokens, "token")
         say(f"perplexity {score.perplexity:,.3f}, {score.bits_per_byte:.4f} bits per byte, {tokens_scored}")

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -97,7 +98,7 @@ def named(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
 
 def score_table(frame: pd.DataFrame, score: str) -> Table:
     columns = [name for name in (*scores.COMPARED[score], "chance") if name in frame]
-    rows = []
+    rows: list[list[Sequence[str]]] = []
     for series, own in frame.groupby("series", sort=False):
         params, epochs, diverged = own["params"].iloc[0], own["epochs"].iloc[0], (own["status"] == "diverged").sum()
         seeds = f"{len(own)} ({diverged} diverged)" if diverged else len(own)

@@ -34,7 +34,7 @@ def draw_scores(frame: pd.DataFrame, score: str, title: str) -> Figure:
         axes.scatter(factor * spread.values, [row] * len(spread.values), 7, style["color"], alpha=0.45, linewidths=0)
         axes.plot(factor * spread.median, row, markersize=5, **style)
         if interval := spread.interval:
-            axes.hlines(row, *(factor * bound for bound in interval), style["color"], linewidth=1)
+            axes.hlines(row, factor * interval[0], factor * interval[1], style["color"], linewidth=1)
         medians.append(number(score, spread.median) if len(spread.values) else "diverged")
     keys = drawing.seed_key() | {"the median, and its 95% interval": Line2D([], [], marker="o", ms=4, color=GREY)}
     for column, (name, line) in BASELINES.items():

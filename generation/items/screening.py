@@ -1,5 +1,6 @@
 """Dropping what is malformed or known, and picking a varied set that fits."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -12,15 +13,16 @@ LOW_FIT = 0.3
 BLOCK = 256  # rows compared at once, which keeps memory in line with the number of items
 
 
-class Costs(NamedTuple):
-    """What picking takes off an item's fit. `scripts/items_benchmark.py --tune` compares values."""
+class Weights(NamedTuple):
+    """`scripts/items_benchmark.py --tune` compares values. All but the first are taken off an item's fit."""
 
+    name: float = 5  # how many examples the construct's name and definition count as
     flag: float = 0.05  # for each flag
     surprise: float = 0.05  # for each nat a token
     likeness: float = 0.3  # times the cosine with the nearest item that is already picked
 
 
-COSTS = Costs()
+WEIGHTS = Weights()
 
 
 class Entry(NamedTuple):
@@ -41,9 +43,9 @@ class Screen:
         constructs: Sequence[Construct],
         excluded: Iterable[str],
         near: float,
-        costs: Costs = COSTS,
+        weights: Weights = WEIGHTS,
     ) -> None:
-        self.embed, self.near, self.costs = embed, near, costs
+        self.embed, self.near, self.weights = embed, near, weights
         self.constructs = {construct.name: construct for construct in constructs}
         self.pool: list[Entry] = []
         self.picked: list[Entry] = []
@@ -59,10 +61,11 @@ class Screen:
         self._known_keys = {wording.key(text): (text, reason) for text, reason in reversed(self._known)}
 
     def _target(self, construct: Construct) -> np.ndarray:
-        """The mean direction of the examples and of the definition, or else the name."""
+        """The mean direction of the examples, and of the name with the definition. A code such as N1 says nothing."""
         parts = list(self._examples.get(construct.name, []))
-        if described := ": ".join(filter(None, [construct.name, construct.definition])):
-            parts.append(self.embed([described])[0])
+        described = ": ".join(filter(None, [construct.name, construct.definition]))
+        if not parts or re.search(r"[^\W\d]{3}", described):
+            parts.append(self.weights.name * self.embed([described])[0])
         return (mean := np.mean(parts, 0)) / max(np.linalg.norm(mean), 1e-9)
 
     def add(self, candidates: Iterable[Candidate]) -> None:
@@ -82,7 +85,7 @@ class Screen:
         nearest = max(fits, key=fits.__getitem__)
         name = nearest if candidate.construct is None else candidate.construct
         flags = wording.flags(candidate.text) + [f"nearer to {nearest}"] * (fits[nearest] > fits[name])
-        merit = fits[name] - self.costs.flag * len(flags) - self.costs.surprise * candidate.surprise
+        merit = fits[name] - self.weights.flag * len(flags) - self.weights.surprise * candidate.surprise
         flags += ["low fit"] * (fits[name] < LOW_FIT) + ["keying unchecked"] * bool(candidate.keyed)
         examples = list(self.constructs[name].examples)
         example = examples[(self._examples[name] @ vector).argmax()] if examples else ""
@@ -112,7 +115,7 @@ class Screen:
         own = [entry for entry in self.pool if entry.item.construct == construct]
         self.pool = [entry for entry in self.pool if entry.item.construct != construct]
         chosen = (
-            set(range(len(own))) if count is None or count >= len(own) else _varied(own, count, self.costs.likeness)
+            set(range(len(own))) if count is None or count >= len(own) else _varied(own, count, self.weights.likeness)
         )
         self.picked += [own[i] for i in sorted(chosen)]
         self.dropped += [Dropped(*own[i].item[:3], "ranked lower") for i in range(len(own)) if i not in chosen]

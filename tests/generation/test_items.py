@@ -70,6 +70,14 @@ def test_screening_drops_flags_and_ranks():
     assert [item.flags for item in items] == ["keying unchecked", "nearer to order; low fit; keying unchecked"]
 
 
+def test_a_code_for_a_name_does_not_pull_the_fit():
+    fits = [
+        screen(Screen(bag_of_words, [Construct(name, CALM.examples)], [], 0.9), [Candidate("I am calm.")])[0].fit
+        for name in ("", "N1", "calm")
+    ]
+    assert fits[0] == fits[1] != fits[2]
+
+
 def test_a_pick_gives_up_a_little_fit_for_variety():
     vectors = {
         "calm": (1, 0, 0),

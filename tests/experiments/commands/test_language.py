@@ -58,7 +58,7 @@ def test_one_sample_streams_with_control_characters_spelt_out(lab, home):
     assert lab.run(*words, "--stop", r"\n").out == "Label: pet\n\n"
     lab.run(*words, "--stop", ":", "--out", lab.folder / "sample.txt")
     assert (lab.folder / "sample.txt").read_text() == "Label: pet\n\n\x1b[2JText\n"
-    assert "name a new file" in lab.run(*words, "--out", lab.folder / "sample.txt", status=2).err
+    assert "--force" in lab.run(*words, "--out", lab.folder / "sample.txt", status=2).err
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,8 @@ def test_perplexity_of_the_test_part_is_the_run_s_own(lab, home, name):
     file.write_bytes(part.replace("\n", "\r\n").encode("utf-8-sig"))
     scores = load_run(home / name).results[0].scores
     expected = {"perplexity": scores["test_perplexity"], "bits_per_byte": scores["test_bits_per_byte"]}
-    found = json.loads(lab.run("perplexity", "--model", home / name, file, "--json").out)
+    found = json.loads(lab.run("perplexity", "--model", home / name, file, "--json", "--out", lab.folder / "a").out)
+    assert json.loads((lab.folder / "a").read_text()) == found
     assert found == pytest.approx(expected | {"tokens": len(part)}, rel=1e-4)
 
 
