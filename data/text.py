@@ -154,6 +154,7 @@ class NextTokenObjective(nn.Module):
 
     def forward(self, tokens: Tensor, targets: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
         if self.fast and hasattr(self.model, "log_likelihoods"):
+            targets = targets[:, int((targets != UNSCORED).any(0).byte().argmax()) :]  # the rest is only context
             scored = targets != UNSCORED
             return {"loss": (-self.model.log_likelihoods(tokens, targets).where(scored, 0).sum(), scored.sum())}
         return {"loss": summed_loss(tail_logits(self.model, tokens, targets.shape[1], self.fast), targets)}

@@ -82,7 +82,8 @@ class NGram(nn.Module):
 
     def log_likelihoods(self, tokens: Tensor, targets: Tensor) -> Tensor:
         """Of the targets (B, tail) alone: V times less work than `forward`."""
-        return self._mix(self.states(tokens)[:, -targets.shape[1] :], targets)
+        tail = targets.shape[1]
+        return self._mix(self.states(tokens[:, -(tail + self.order) :])[:, -tail:], targets)
 
     def evidence(self, states: Tensor, targets: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """From the lowest order up: the target's share of what followed, whether anything did, and its bucket."""

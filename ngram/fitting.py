@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ngram.counts import BUCKETS, END, NGram, Table
 
-CHUNK = 2**22  # positions at a time
-DIRECT = 2**26  # up to so many possible keys, a look-up array replaces the search
+CHUNK = 2**17  # positions at a time, few enough for a processor's cache
+DIRECT = 2**26  # up to so many possible keys, an array with a place for each replaces sorting and searching
 FITTED_ON = 200_000  # held-out positions, evenly spaced
 ROUNDS = 40
 # Held-out text seldom has a new symbol, so fitting alone would leave the uniform distribution nothing.
@@ -35,8 +36,10 @@ def _count(model: NGram, tokens: np.ndarray, targets: np.ndarray) -> None:
     def keys(following: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         for start in range(0, len(numbers), CHUNK):
             part = slice(start, start + CHUNK)
-            joined = numbers[part].astype(np.int64) * size + following[part]
-            yield part, np.where((numbers[part] >= 0) & (following[part] >= 0), joined, -1)
+            joined = np.multiply(numbers[part], size, dtype=np.int64)
+            joined += following[part]
+            joined[(numbers[part] < 0) | (following[part] < 0)] = -1
+            yield part, joined
 
     for length in range(model.order):
         if length > 1:
@@ -44,17 +47,23 @@ def _count(model: NGram, tokens: np.ndarray, targets: np.ndarray) -> None:
             rows[:, 1:], rows[:, 0] = rows[:, :-1], -1
         if length:
             possible = len(known) * size
-            known, _ = _tally(chunk for _, chunk in keys(tokens))
+            known, _ = _tally((chunk for _, chunk in keys(tokens)), possible)
             place = _finder(known, possible)
             for part, chunk in keys(tokens):
                 numbers[part] = place(chunk)
-        followers, counts = _tally(chunk for _, chunk in keys(targets))
+        followers, counts = _tally((chunk for _, chunk in keys(targets)), len(known) * size)
         _fill(model.followers[length], followers, counts)
         _fill(model.contexts[length], known, np.bincount(followers // size, counts, len(known)))
 
 
-def _tally(chunks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _tally(chunks: Iterable[np.ndarray], possible: int) -> tuple[np.ndarray, np.ndarray]:
     """The distinct keys from 0 up, and how often each came."""
+    if possible <= DIRECT:
+        counts = np.zeros(possible + 1, np.int32)  # the last place takes the -1s
+        for chunk in chunks:
+            np.add.at(counts, chunk, np.int32(1))
+        keys = np.flatnonzero(counts[:-1])
+        return keys, counts[keys]
     parts: list[tuple[np.ndarray, np.ndarray]] = []
     for chunk in chunks:
         parts.append(np.unique(chunk[chunk >= 0], return_counts=True))
@@ -91,8 +100,9 @@ def _weigh(model: NGram, tokens: Tensor, targets: Tensor) -> None:
     """Expectation maximisation: a weight becomes the share that its order explains of what is left to it."""
     scored = targets >= 0
     spacing = int(scored.sum()) // FITTED_ON + 1
-    states = model.states(tokens)[:, -targets.shape[1] :][scored][::spacing]
-    orders = list(model.evidence(states, targets[scored][::spacing]))
+    chosen = scored.nonzero()[::spacing].unbind(1)
+    windows = F.pad(tokens, (model.order - 1, 0), value=-1).unfold(1, model.order, 1)[:, -targets.shape[1] :]
+    orders = list(model.evidence(model.states(windows[chosen])[:, -1], targets[chosen]))
     for _ in range(ROUNDS):
         mixed, explained = model.weights.new_tensor(1 / model.vocab_size), []
         for weights, (share, seen, bucket) in zip(model.weights, orders, strict=True):
