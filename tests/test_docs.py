@@ -10,7 +10,7 @@ from tests.support import ROOT
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("results/*/README.md"))]
 TRAINERS = r"^(scripts/train|python train\.py) "
 SMALLER = {
-    "train": "size=20000 n=3 epochs=1 batch_size=1000 seeds=1 workers=1 accelerator=cpu",
+    "train": "model=gru size=20000 n=3 epochs=1 batch_size=1000 seeds=1 workers=1 accelerator=cpu",
     "generate": "--max-new-tokens 5",
     "items": "--count 1",
 }

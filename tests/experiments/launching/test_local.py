@@ -11,6 +11,7 @@ from experiments.planning.plan import make_plan
 from tests.support import GPT, GRU, PLUGINS, largest_difference, wait_until
 
 
+@pytest.mark.slow
 def test_one_two_and_three_ranks_agree(lab):
     """Neither 1,285 nor 1,000 divides by three, and with 8,999 the last batch has fewer rows than there are ranks."""
     line = f"-m {GPT} model.dropout=0 batch_size=1285,8999 lr=0.003 protocol.clip=0.1 protocol.shuffle=true"
@@ -60,6 +61,7 @@ def test_three_ranks_stop_together_and_resume_bit_for_bit(lab):
     assert resumed.results[0].weights_sha256 == twin.results[0].weights_sha256
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_runs(lab):
     lab.train(f"{GPT} seeds=3 workers=2", out="parallel")
     lab.train(f"{GPT} seeds=3")

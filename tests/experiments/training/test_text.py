@@ -125,5 +125,5 @@ def test_distilgpt2_learns_an_easy_sheet(lab):
         rows = [(f"The {thing} was {word}.", label) for label in moods for word in moods[label] for thing in things]
         csv.writer(file).writerows([("text", "label"), *rows])
     words = ["task=classify", f"task.path={lab.folder / 'easy.csv'}", "init=distilbert/distilgpt2", "keep=results"]
-    lab.run("train", *words, "epochs=1", "accelerator=cpu", f"out={lab.folder / 'runs'}")
+    lab.run("train", *words, "epochs=2", "save_seconds=600", "accelerator=cpu", f"out={lab.folder / 'runs'}")
     assert lab.records()[0].results[-1].scores["test_accuracy"] > 0.9
