@@ -22,3 +22,8 @@ protocol:
         set: {model.init: orthogonal}
       - when: {model: [lstm, gru, attention_rnn, mingru]}
         set: {model.init: chrono}
+      # Chosen by `decoylab tune` for the full-size models on addition at n = 10: see results/gap.
+      - when: {model: [gru]}
+        set: {lr: 3.0e-3}
+      - when: {model: [ffn]}
+        set: {lr: 6.5e-3}
