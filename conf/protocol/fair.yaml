@@ -23,6 +23,12 @@ protocol:
       - when: {model: [lstm, gru, attention_rnn, mingru]}
         set: {model.init: chrono}
       # Chosen by `decoylab tune` for the full-size models on addition at n = 10: see results/gap.
+      - when: {model: [gpt]}
+        set: {lr: 6.5e-4}
+      - when: {model: [rnn]}
+        set: {lr: 3.0e-4}
+      - when: {model: [lstm]}
+        set: {lr: 1.5e-2}
       - when: {model: [gru]}
         set: {lr: 3.0e-3}
       - when: {model: [ffn]}
