@@ -29,7 +29,9 @@ protocol:
         set: {lr: 3.0e-4}
       - when: {model: [lstm]}
         set: {lr: 1.5e-2}
-      - when: {model: [gru]}
+      - when: {model: [gru, mingru]}
         set: {lr: 3.0e-3}
+      - when: {model: [attention_rnn]}
+        set: {lr: 1.5e-3}
       - when: {model: [ffn]}
         set: {lr: 6.5e-3}
