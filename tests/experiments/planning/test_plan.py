@@ -1,5 +1,6 @@
 import shutil
 
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 from experiments.planning import sizing
 from experiments.planning.plan import make_plan
 from experiments.reporting import paper
-from tests.support import FIXTURES
+from tests.support import FIXTURES, ROOT
 
 
 def plan(line):
@@ -104,6 +105,13 @@ def test_a_task_selects_its_protocol_and_the_user_wins():
     assert cell("task=parity model=gru model.init=torch").settings.model.init == "torch"
     assert cell("task=parity protocol=paper").settings.protocol.name == "paper"
     assert cell("protocol=fair epochs=7").settings.protocol.cosine_epochs == 7
+
+
+def test_the_fair_rates_are_the_published_grids_best_on_validation():
+    grid = pd.read_csv(ROOT / "results/gap/tuning.csv")
+    best = grid.sort_values(["validation_accuracy", "validation_loss"], ascending=[False, True]).groupby("model").lr
+    shipped = {job.cell.settings.model.name: job.cell.settings.lr for job in plan("experiment=gap n=10").jobs}
+    assert shipped == pytest.approx(best.first().to_dict())
 
 
 @pytest.mark.parametrize("name", ["gap", "equals", "moving", "million", "recurrence", "replayed", "quick"])
