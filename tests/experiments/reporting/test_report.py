@@ -87,10 +87,12 @@ def test_a_report_rebuilds_from_its_csv_alone(report, lab):
         assert (lab.folder / "again" / path.name).read_bytes() == path.read_bytes(), path.name
 
 
-@pytest.mark.parametrize("name", ["paper", "replayed", "gap"])
-def test_the_published_tables_follow_from_their_csv(name, lab):
+@pytest.mark.parametrize(
+    ("name", "flags"), [("paper", []), ("replayed", []), ("gap", []), ("equals", ["--x", "task.equals"])]
+)
+def test_the_published_tables_follow_from_their_csv(name, flags, lab):
     published = ROOT / "results" / name
-    lab.run("report", published / "results.csv", "--out", lab.folder)
+    lab.run("report", published / "results.csv", *flags, "--out", lab.folder)
     reported = {path.name for path in published.iterdir() if path.stem not in ("README", "tuning")}
     assert {path.name for path in lab.folder.iterdir()} == reported
     for path in [*lab.folder.glob("*.md"), *lab.folder.glob("*.tex")]:
