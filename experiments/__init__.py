@@ -3,16 +3,16 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from experiments.errors import UserError
+from experiments.common.errors import UserError
 
 if TYPE_CHECKING:
-    from experiments.language.items import draft_items
+    from experiments.items.workflow import draft_items
     from experiments.language.models import load_model
-    from experiments.loading import LoadedRun, load_run
     from experiments.reporting.figures import accuracy_figure, learning_curves
     from experiments.reporting.report import write_report
     from experiments.reporting.results import load_results
     from experiments.reporting.views import setting_figure
+    from experiments.runs.loading import LoadedRun, load_run
 
 __all__ = [
     "LoadedRun",
@@ -29,9 +29,9 @@ __all__ = [
 
 # Imported on first use, so that `--help` waits for neither torch nor pandas.
 _HOMES = {
-    "LoadedRun": "loading",
-    "load_run": "loading",
-    "draft_items": "language.items",
+    "LoadedRun": "runs.loading",
+    "load_run": "runs.loading",
+    "draft_items": "items.workflow",
     "load_model": "language.models",
     "accuracy_figure": "reporting.figures",
     "learning_curves": "reporting.figures",

@@ -1,4 +1,4 @@
-"""Sampling rules, decoding, scoring, prompts and questionnaire items, for any model and tokenizer."""
+"""Sampling rules, decoding, scoring and prompts, for any model and tokenizer."""
 
 from generation.decoding import Sample
 from generation.labels import classify

@@ -18,12 +18,15 @@ import pandas as pd
 from ipip import FACETS, read_ipip
 
 from experiments import load_model
-from experiments.language.embedder import SentenceEmbedder
-from experiments.language.items_options import COUNT, EMBEDDER, MODEL, NEAR
+from experiments.items import wording
+from experiments.items.drafting import Drafter
+from experiments.items.embedder import SentenceEmbedder
+from experiments.items.method import draft, raw
+from experiments.items.options import COUNT, EMBEDDER, MODEL, NEAR
+from experiments.items.records import Candidate, Construct, Embedder
+from experiments.items.screening import Screen, Weights
 from experiments.reporting.tables import Table
 from generation import Rule
-from generation.items import Candidate, Construct, Drafter, Embedder, Screen, draft, raw, wording
-from generation.items.screening import Weights
 from generation.model import TEMPERATURE, TOP_P
 
 JUDGE = "sentence-transformers/all-mpnet-base-v2"

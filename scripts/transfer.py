@@ -13,8 +13,9 @@ from pathlib import Path
 import pandas as pd
 from ipip import read_ipip
 
-from experiments import files, load_model, load_results, load_run
+from experiments import load_model, load_results, load_run
 from experiments.commands import main as decoylab
+from experiments.common import files
 from experiments.reporting.drawing import rendered
 from experiments.reporting.file_figures import draw_scores
 from experiments.reporting.summary import Spread

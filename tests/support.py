@@ -8,9 +8,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from experiments import catalog, load_run
+from experiments import load_run
 from experiments.commands import main
 from experiments.runs.folder import find_runs
+from experiments.spec import catalog
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"

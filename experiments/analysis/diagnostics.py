@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from data import UNSCORED, Batch, Batches, Task
-from experiments.building import objective_of, task_of
-from experiments.errors import UserError
-from experiments.loading import LoadedRun
+from experiments.common.errors import UserError
+from experiments.runs.loading import LoadedRun
+from experiments.spec.building import objective_of, task_of
 
 PROBE_PROBLEMS = 2000
 MAX_POSITIONS = 64  # that get a probe each, or a row of an attention map

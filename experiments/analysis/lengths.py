@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from data import Batches
-from experiments.building import task_of
-from experiments.loading import LoadedRun
+from experiments.runs.loading import LoadedRun
+from experiments.spec.building import task_of
 from experiments.training.evaluation import evaluate
 from experiments.training.pack import Pack
 from experiments.training.ranks import Ranks

@@ -12,7 +12,7 @@ import psutil
 
 from experiments.benchmark import contestants
 from experiments.benchmark.contestants import Case, Timing
-from experiments.terminal import say, say_table
+from experiments.common.terminal import say, say_table
 
 PACK = 20
 Call = Callable[..., Any]

@@ -6,9 +6,9 @@ import tempfile
 import time
 from dataclasses import dataclass
 
-from experiments.errors import UserError
-from experiments.events import Event, Note
-from experiments.terminal import say
+from experiments.common.errors import UserError
+from experiments.common.events import Event, Note
+from experiments.common.terminal import say
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,8 @@ def _show_notes(event: Event) -> None:
 
 def ours(case: Case, seeds: int) -> Timing:
     """The real command's route, at the baseline's batch size."""
+    from experiments.config.plan import make_plan
     from experiments.launching.local import run_locally
-    from experiments.planning.plan import make_plan
     from experiments.training.ranks import Ranks
 
     with tempfile.TemporaryDirectory() as out:
@@ -82,7 +82,7 @@ def ours(case: Case, seeds: int) -> Timing:
 
 
 def arithmetic(case: Case) -> int:
-    from experiments.planning.plan import make_plan
+    from experiments.config.plan import make_plan
     from experiments.training.compute import epoch_flops
 
     out = tempfile.gettempdir()  # planning writes nothing

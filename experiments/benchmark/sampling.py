@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from experiments.errors import UserError, cause
+from experiments.common.errors import UserError, cause
+from experiments.common.terminal import say, say_table
 from experiments.language.models import load_model
-from experiments.terminal import say, say_table
 from generation.model import TEMPERATURE, TOP_P
 
 CASES = ((32, 20), (1, 200))  # samples, and new tokens in each

@@ -8,8 +8,8 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from experiments.errors import UserError, cause, nearest
-from experiments.terminal import complain, say
+from experiments.common.errors import UserError, cause, nearest
+from experiments.common.terminal import complain, say
 
 COMMANDS = {
     "train": "train one run or a sweep",

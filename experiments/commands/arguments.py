@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from experiments.errors import UserError
+from experiments.common.errors import UserError
 
 
 class Parser(argparse.ArgumentParser):

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import psutil
 
-from experiments import provenance
 from experiments.benchmark import contest
 from experiments.benchmark.contestants import Case
 from experiments.commands.arguments import Parser, between
-from experiments.settings import SIZES
-from experiments.terminal import counted, say
+from experiments.common import provenance
+from experiments.common.terminal import counted, say
+from experiments.spec.settings import SIZES
 
 MODELS = ("gpt", "rnn", "lstm", "gru")  # those that the baseline has
 GPT2 = "openai-community/gpt2"

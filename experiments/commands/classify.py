@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from experiments import files
 from experiments.commands import language_arguments as options
 from experiments.commands.arguments import Parser, between, path
-from experiments.errors import UserError, refusing
-from experiments.terminal import counted, progress, say, warn
+from experiments.common import files
+from experiments.common.errors import UserError, refusing
+from experiments.common.terminal import counted, progress, say, warn
 
 if TYPE_CHECKING:
-    from data.labelled import Example
-    from data.sheets import Sheet
+    from data.sheets.columns import Sheet
+    from data.sheets.labelled import Example
     from generation.labels import Labelling
 
 
@@ -42,7 +42,7 @@ def _arguments(words: Sequence[str]) -> argparse.Namespace:
 
 def _read(args: argparse.Namespace) -> tuple["Sheet", list["Example"]]:
     """The sheet to label, and the examples."""
-    from data.labelled import read_labelled, read_texts
+    from data.sheets.labelled import read_labelled, read_texts
 
     text, label = ("--text-column", args.text_column), ("--label-column", args.label_column)
     if not args.examples:
@@ -54,8 +54,8 @@ def _read(args: argparse.Namespace) -> tuple["Sheet", list["Example"]]:
 
 
 def _classes(given: str | None, examples: Sequence["Example"]) -> list[str]:
-    from data.labelled import MAX_CLASSES, spellings
-    from data.rows import tidy
+    from data.sheets.labelled import MAX_CLASSES, spellings
+    from data.sheets.rows import tidy
 
     if given is None:
         return sorted({example.label for example in examples})
@@ -72,9 +72,9 @@ def _label(
     args: argparse.Namespace, texts: list[str], examples: list["Example"]
 ) -> tuple[list[str], "Labelling", set[str]]:
     """The classes, their probabilities, and the texts that the prompt gave away."""
-    from experiments import inputs
     from experiments.language.heads import with_head
     from experiments.language.sources import open_source
+    from experiments.spec import inputs
     from experiments.training.hardware import pick_device
     from generation import LanguageModel, classify
     from generation.labels import choose_shots
@@ -100,7 +100,7 @@ def _label(
 
 
 def _say_accuracy(rows: Sequence["Example"], predicted: Sequence[str], classes: Sequence[str], seen: set[str]) -> None:
-    from data.rows import rows_named
+    from data.sheets.rows import rows_named
 
     known = {label.casefold() for label in classes}
     if strange := [row.row for row in rows if row.label and row.label.casefold() not in known]:
@@ -119,10 +119,10 @@ def _say_accuracy(rows: Sequence["Example"], predicted: Sequence[str], classes: 
 def main(words: Sequence[str]) -> int:
     args = _arguments(words)
 
-    from data.labelled import examples_of
-    from data.rows import rows_named
-    from data.writing import sheet_bytes
-    from experiments.language.outputs import check_output
+    from data.sheets.labelled import examples_of
+    from data.sheets.rows import rows_named
+    from data.sheets.writing import sheet_bytes
+    from experiments.common.outputs import check_output
 
     check_output(args.out, filter(None, (args.sheet, args.examples)), args.force)
     with refusing():

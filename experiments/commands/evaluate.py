@@ -4,11 +4,11 @@ import argparse
 import re
 from collections.abc import Sequence
 
-from experiments import files
 from experiments.commands.arguments import Parser, path
-from experiments.errors import UserError
-from experiments.settings import MAX_N
-from experiments.terminal import say, spans, warn
+from experiments.common import files
+from experiments.common.errors import UserError
+from experiments.common.terminal import say, spans, warn
+from experiments.spec.settings import MAX_N
 
 
 def lengths(text: str) -> list[int]:
@@ -33,13 +33,13 @@ def main(words: Sequence[str]) -> int:
     import pandas as pd
 
     from experiments.analysis.lengths import at_lengths
-    from experiments.building import check_input
-    from experiments.loading import load_run
     from experiments.reporting.drawing import rendered
     from experiments.reporting.results import describe
     from experiments.reporting.results_file import csv_text
     from experiments.reporting.views import setting_figure
     from experiments.runs.folder import find_runs
+    from experiments.runs.loading import load_run
+    from experiments.spec.building import check_input
     from experiments.training.hardware import pick_device
 
     device, rows = pick_device(args.device), []

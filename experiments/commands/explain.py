@@ -4,9 +4,9 @@ import dataclasses
 import json
 from collections.abc import Sequence
 
-from experiments import files
 from experiments.commands.arguments import Parser, path
-from experiments.terminal import say
+from experiments.common import files
+from experiments.common.terminal import say
 
 
 def main(words: Sequence[str]) -> int:
@@ -19,8 +19,8 @@ def main(words: Sequence[str]) -> int:
 
     from experiments.analysis import pictures
     from experiments.analysis.diagnostics import diagnose
-    from experiments.loading import load_run
     from experiments.reporting.drawing import rendered
+    from experiments.runs.loading import load_run
     from experiments.training.hardware import pick_device
 
     run = load_run(args.run, args.plugins)

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from experiments import files
 from experiments.commands import language_arguments as options
 from experiments.commands.arguments import Parser, between
-from experiments.errors import UserError, refusing
-from experiments.terminal import harmless
+from experiments.common import files
+from experiments.common.errors import UserError, refusing
+from experiments.common.terminal import harmless
 
 if TYPE_CHECKING:
     from generation import Sample

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from experiments.commands.arguments import Parser, between, path
 from experiments.commands.language_arguments import add_model, add_rule, add_seed
-from experiments.language.items_options import COUNT, EMBEDDER, MAX_COUNT, MODEL, NEAR
-from experiments.terminal import counted, say, say_table, warn
+from experiments.common.terminal import counted, say, say_table, warn
+from experiments.items.options import COUNT, EMBEDDER, MAX_COUNT, MODEL, NEAR
 
 SHOWN = 40  # items in the terminal
 SHEETS = {
@@ -51,8 +51,8 @@ def _parser() -> Parser:
 def main(words: Sequence[str]) -> int:
     args = _parser().parse_args(words)
 
-    from experiments.language.items import draft_items
-    from experiments.language.items_results import settings_path
+    from experiments.items.results import settings_path
+    from experiments.items.workflow import draft_items
 
     drafts = draft_items(**vars(args))
     shown = [item._asdict() | {"fit": "" if item.fit is None else f"{item.fit:.2f}"} for item in drafts.items[:SHOWN]]

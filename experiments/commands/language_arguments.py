@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from experiments.commands.arguments import Parser, between, path
-from experiments.errors import UserError, refusing
+from experiments.common.errors import UserError, refusing
 
 if TYPE_CHECKING:
     from generation import LanguageModel, Rule
@@ -67,7 +67,7 @@ def prompt_of(args: argparse.Namespace) -> str:
 
 
 def check_out(args: argparse.Namespace, inputs: Iterable[Path | None]) -> None:
-    from experiments.language.outputs import check_writable
+    from experiments.common.outputs import check_writable
 
     if args.out:
         check_writable(args.out, filter(None, inputs), args.force, "--out")

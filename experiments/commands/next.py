@@ -3,11 +3,11 @@
 import warnings
 from collections.abc import Sequence
 
-from experiments import files
 from experiments.commands import language_arguments as options
 from experiments.commands.arguments import Parser, between, path
-from experiments.errors import UserError, refusing
-from experiments.terminal import say, say_table
+from experiments.common import files
+from experiments.common.errors import UserError, refusing
+from experiments.common.terminal import say, say_table
 
 
 def main(words: Sequence[str]) -> int:

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from experiments.commands.scoreboard import show_run, show_sweep
-from experiments.errors import UserError
-from experiments.planning.plan import Plan
+from experiments.common.errors import UserError
+from experiments.common.terminal import complain, say, spans
+from experiments.config.plan import Plan
 from experiments.runs.folder import Run
 from experiments.runs.jobs import ERROR_LOG, Job
 from experiments.runs.record import Record
-from experiments.terminal import complain, say, spans
 
 
 def conclude(plan: Plan, failures: Mapping[Path, str]) -> int:

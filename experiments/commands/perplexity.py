@@ -4,11 +4,11 @@ import json
 import math
 from collections.abc import Sequence
 
-from experiments import files
 from experiments.commands import language_arguments as options
 from experiments.commands.arguments import Parser, path
-from experiments.errors import UserError, refusing
-from experiments.terminal import counted, progress, say
+from experiments.common import files
+from experiments.common.errors import UserError, refusing
+from experiments.common.terminal import counted, progress, say
 
 
 def main(words: Sequence[str]) -> int:

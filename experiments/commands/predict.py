@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from experiments.commands.arguments import Parser, path
-from experiments.errors import UserError
-from experiments.terminal import say
+from experiments.common.errors import UserError
+from experiments.common.terminal import say
 
 
 def main(words: Sequence[str]) -> int:
@@ -16,7 +16,7 @@ def main(words: Sequence[str]) -> int:
     parser.add_plugins()
     args = parser.parse_args(words)
 
-    from experiments.loading import load_run
+    from experiments.runs.loading import load_run
 
     run = load_run(args.run, args.plugins)
     try:

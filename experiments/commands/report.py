@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from experiments.commands.arguments import Parser, path
-from experiments.terminal import say, warn
+from experiments.common.terminal import say, warn
 
 
 def main(words: Sequence[str]) -> int:

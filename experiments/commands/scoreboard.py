@@ -8,16 +8,16 @@ from collections.abc import Mapping
 from statistics import median
 from typing import Any
 
-from experiments.building import task_of
-from experiments.errors import UserError
-from experiments.loading import load_run
-from experiments.planning.plan import Plan
+from experiments.common.errors import UserError
+from experiments.common.scores import COMPARED, headline, phrase, shown
+from experiments.common.terminal import counted, say, say_table
+from experiments.config.plan import Plan
 from experiments.reporting import paper
 from experiments.runs.folder import Run
 from experiments.runs.jobs import Job
+from experiments.runs.loading import load_run
 from experiments.runs.record import Record
-from experiments.scores import COMPARED, headline, phrase, shown
-from experiments.terminal import counted, say, say_table
+from experiments.spec.building import task_of
 
 SAMPLES = 5
 SPLITS = ("train", "validation", "test")

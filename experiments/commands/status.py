@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from experiments.commands.arguments import Parser, path
-from experiments.errors import UserError
+from experiments.common.errors import UserError
+from experiments.common.terminal import say, say_table
 from experiments.launching.status import survey
-from experiments.terminal import say, say_table
 
 
 def main(words: Sequence[str]) -> int:

@@ -4,17 +4,17 @@ import contextlib
 import shlex
 from pathlib import Path
 
-from experiments import files, signals
 from experiments.commands import outcome
-from experiments.errors import UserError
+from experiments.common import files, signals
+from experiments.common.errors import UserError
+from experiments.common.terminal import counted, say, say_table, spans, warn
+from experiments.config.plan import Plan
 from experiments.launching import allocation, cluster, local, process, queue, sbatch
 from experiments.launching.display import Display
-from experiments.options import Options, Slurm
-from experiments.planning.plan import Plan
 from experiments.runs.folder import Busy, claim
 from experiments.runs.jobs import Job, remaining
 from experiments.runs.record import Record
-from experiments.terminal import counted, say, say_table, spans, warn
+from experiments.spec.options import Options, Slurm
 from experiments.training import capacity
 from experiments.training.hardware import Hardware, gpu_count
 

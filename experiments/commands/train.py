@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import yaml
 
-from experiments import signals
 from experiments.commands import train_help
-from experiments.errors import UserError, nearest
+from experiments.common import signals
+from experiments.common.errors import UserError, nearest
+from experiments.common.terminal import say
 from experiments.launching import allocation
-from experiments.terminal import say
 
 FLAGS = ("-m", "--multirun", "--resolve", "-c", "--cfg", "-h", "--help")
 
@@ -21,7 +21,7 @@ def main(words: Sequence[str]) -> int:
     with signals.restored():
         signals.listen(signals.WARNINGS)
         from experiments.commands import sweep  # imports torch
-        from experiments.planning.plan import make_plan
+        from experiments.config.plan import make_plan
 
         try:
             plan = make_plan(overrides)

@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from experiments import catalog
-from experiments.options import Options, Slurm
-from experiments.settings import Extent, Protocol, Settings, Shape, spelt
-from experiments.terminal import say
+from experiments.common.terminal import say
+from experiments.spec import catalog
+from experiments.spec.options import Options, Slurm
+from experiments.spec.settings import Extent, Protocol, Settings, Shape, spelt
 
 USAGE = """usage: python train.py [name=value ...] [--cfg job]      (installed: decoylab train ...)
 

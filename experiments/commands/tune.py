@@ -5,16 +5,16 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from experiments import files, signals
 from experiments.analysis import tuning
 from experiments.commands.train import split_flags
-from experiments.errors import UserError
+from experiments.common import files, signals
+from experiments.common.errors import UserError
+from experiments.common.terminal import say, say_table, warn
 from experiments.launching import allocation
 from experiments.runs.jobs import Job
-from experiments.terminal import say, say_table, warn
 
 if TYPE_CHECKING:
-    from experiments.planning.plan import Plan
+    from experiments.config.plan import Plan
 
 HELP = f"""usage: decoylab tune [name=value ...]
 
@@ -52,9 +52,9 @@ def main(words: Sequence[str]) -> int:
 
 
 def _tune(words: list[str], seeds: int) -> int:
-    from experiments.building import task_of
     from experiments.commands import outcome, sweep
-    from experiments.planning.plan import make_plan
+    from experiments.config.plan import make_plan
+    from experiments.spec.building import task_of
 
     candidates = make_plan(words)  # the final runs, at every rate
     home = candidates.options.out / ".tuning"  # hidden from reports, where the winning seeds would flatter a cell

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from experiments.loading import LoadedRun
+from experiments.runs.loading import LoadedRun
 from generation.labels import Labelling
 
 BATCH = 32

@@ -11,14 +11,15 @@ from typing import Any
 
 from torch import nn
 
-from data import Tokenizer, hub, load_tokenizer
-from data.text import TOKENIZER
-from experiments.errors import UserError, refusing
-from experiments.inputs import file_digest
-from experiments.loading import LoadedRun, load_run
+from data import Tokenizer, load_tokenizer
+from data.text import hub
+from data.text.next_token import TOKENIZER
+from experiments.common.errors import UserError, refusing
 from experiments.runs.checkpoint import weights_sha256
 from experiments.runs.folder import find_runs
-from experiments.settings import Component
+from experiments.runs.loading import LoadedRun, load_run
+from experiments.spec.inputs import file_digest
+from experiments.spec.settings import Component
 from mingpt import gpt2_arguments, load_gpt2
 
 PUBLISHED = ("config.json", "tokenizer.json", "model.safetensors")

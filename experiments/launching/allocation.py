@@ -6,10 +6,10 @@ import zlib
 
 import psutil
 
-from experiments import signals
-from experiments.errors import UserError
-from experiments.options import Options
-from experiments.terminal import complain, say
+from experiments.common import signals
+from experiments.common.errors import UserError
+from experiments.common.terminal import complain, say
+from experiments.spec.options import Options
 
 FIRST_PORT, PORTS = 15_000, 10_000
 

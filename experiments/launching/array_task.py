@@ -4,13 +4,13 @@ import sys
 
 from submitit.helpers import Checkpointable
 
-from experiments import signals
-from experiments.errors import UserError
+from experiments.common import signals
+from experiments.common.errors import UserError
+from experiments.common.terminal import complain, say
 from experiments.launching import allocation
 from experiments.launching.display import Display
-from experiments.options import Options
 from experiments.runs.jobs import ERROR_LOG, Job
-from experiments.terminal import complain, say
+from experiments.spec.options import Options
 
 
 class ArrayTask(Checkpointable):

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from experiments import signals
-from experiments.errors import UserError
-from experiments.events import Ended, Note
+from experiments.common import signals
+from experiments.common.errors import UserError
+from experiments.common.events import Ended, Note
+from experiments.common.terminal import counted, say
 from experiments.launching import queue, sbatch
 from experiments.launching.display import Display
 from experiments.launching.status import status_of
-from experiments.options import Options, Slurm
 from experiments.runs.jobs import Job
-from experiments.terminal import counted, say
+from experiments.spec.options import Options, Slurm
 
 LONGEST_PAUSE = 20  # seconds between questions to SLURM
 

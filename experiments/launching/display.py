@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from rich.table import Column
 
-from experiments.events import Ended, Event, Note, Tick
-from experiments.terminal import harmless, say
+from experiments.common.events import Ended, Event, Note, Tick
+from experiments.common.terminal import harmless, say
 
 LINE_SECONDS = 10  # between plain lines about one run
 

@@ -2,11 +2,11 @@
 
 import torch
 
-from experiments import signals
-from experiments.events import Emit
+from experiments.common import signals
+from experiments.common.events import Emit
 from experiments.launching import pool, process
-from experiments.options import Options
 from experiments.runs.jobs import Job
+from experiments.spec.options import Options
 from experiments.training.hardware import gpu_count
 from experiments.training.ranks import Ranks
 

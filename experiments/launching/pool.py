@@ -10,11 +10,11 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
-from experiments import signals
-from experiments.events import Emit, Ended
+from experiments.common import signals
+from experiments.common.events import Emit, Ended
 from experiments.launching.worker import Crashed, Idle, work
-from experiments.options import Options
 from experiments.runs.jobs import Job, mark_failed
+from experiments.spec.options import Options
 
 
 class Worker:

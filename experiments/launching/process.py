@@ -9,12 +9,12 @@ from typing import NoReturn
 
 import torch
 
-from experiments.errors import cause
-from experiments.events import Emit
+from experiments.common.errors import cause
+from experiments.common.events import Emit
+from experiments.common.terminal import complain
 from experiments.launching import allocation
-from experiments.options import Options
 from experiments.runs.jobs import Job
-from experiments.terminal import complain
+from experiments.spec.options import Options
 from experiments.training.hardware import gpu_count
 from experiments.training.ranks import RankFailure, Ranks
 

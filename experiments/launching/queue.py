@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from experiments.errors import UserError
-from experiments.terminal import warn
+from experiments.common.errors import UserError
+from experiments.common.terminal import warn
 
 HOME = ".slurm"  # in OUT: a folder for each submission, with its code, script and logs
 MANIFEST = "submission.json"

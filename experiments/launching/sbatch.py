@@ -16,12 +16,13 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError
 from submitit.helpers import clean_env
 from submitit.slurm.slurm import SlurmExecutor, _make_sbatch_string
 
-from experiments import catalog, files, provenance
-from experiments.errors import UserError
+from experiments.common import files, provenance
+from experiments.common.errors import UserError
 from experiments.launching.array_task import ArrayTask
 from experiments.launching.queue import HOME, MANIFEST, Submission
-from experiments.options import Options, Slurm
 from experiments.runs.jobs import Job
+from experiments.spec import catalog
+from experiments.spec.options import Options, Slurm
 
 PACKAGES = ("conf", "data", "experiments", "generation", "mingpt", "ngram", "rnn")
 MAX_ARRAY = 1000  # SLURM's default limit

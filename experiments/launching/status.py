@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from experiments.errors import UserError
+from experiments.common.errors import UserError
 from experiments.launching.queue import HOME, Ticket, tickets
 from experiments.runs.folder import RECORD, Run, find_runs
 from experiments.runs.jobs import ERROR_LOG

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
-from experiments import signals
-from experiments.errors import cause
-from experiments.options import Options
+from experiments.common import signals
+from experiments.common.errors import cause
 from experiments.runs.jobs import Job
+from experiments.spec.options import Options
 
 
 @dataclass(frozen=True)

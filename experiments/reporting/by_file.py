@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 from matplotlib.figure import Figure
 
-from experiments import scores
+from experiments.common import scores
 from experiments.reporting import file_figures, tables, views
 from experiments.reporting.drawing import rendered
 from experiments.reporting.figures import draw_curves

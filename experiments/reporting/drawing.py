@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from experiments import scores
+from experiments.common import scores
+from experiments.common.terminal import harmless
 from experiments.reporting.summary import MODEL_ORDER
-from experiments.terminal import harmless
 
 # Okabe and Ito's colours for colour-blind readers. Each series has a marker of its own as well.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

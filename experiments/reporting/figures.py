@@ -5,7 +5,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from experiments.errors import UserError
+from experiments.common.errors import UserError
+from experiments.common.scores import scale
 from experiments.reporting.drawing import (
     GREY,
     Style,
@@ -17,8 +18,7 @@ from experiments.reporting.drawing import (
     styles_of,
 )
 from experiments.reporting.summary import labelled, leading_score, published, section_title, sections
-from experiments.scores import scale
-from experiments.settings import size_name
+from experiments.spec.settings import size_name
 
 N_LABEL = "Length of a problem, n"
 

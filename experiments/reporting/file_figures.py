@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
+from experiments.common.scores import is_share, scale
 from experiments.reporting import drawing
 from experiments.reporting.drawing import GREY, WIDTH, PaperFigure, plain, some
 from experiments.reporting.summary import Spread
 from experiments.reporting.tables import number
-from experiments.scores import is_share, scale
 
 MAX_ROWS = 100
 MAX_NUMBERED = 12  # classes whose counts still fit into a matrix's squares

@@ -7,13 +7,13 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from experiments import files, scores
+from experiments.common import files, scores
+from experiments.common.terminal import counted, spans
 from experiments.reporting import by_file, figures, paper, tables, views
 from experiments.reporting.drawing import rendered
 from experiments.reporting.results_file import csv_text
 from experiments.reporting.summary import labelled, leading_score, section_title, sections
 from experiments.reporting.tables import markdown_text
-from experiments.terminal import counted, spans
 
 NUMBERS = {("addition", "full"): "1", ("addition", "half"): "2"}  # as in the paper
 PAGE = "report.md"

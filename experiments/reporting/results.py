@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from experiments.errors import UserError
+from experiments.common.errors import UserError
+from experiments.common.scores import headline
 from experiments.reporting.results_file import CELL, NAMED, read_results
 from experiments.runs.folder import METRICS, Run, find_runs
 from experiments.runs.record import Record
-from experiments.scores import headline
-from experiments.settings import Cell, short_name, spelt
+from experiments.spec.settings import Cell, short_name, spelt
 
 
 def load_results(*paths: str | os.PathLike[str]) -> pd.DataFrame:

@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 
 from data.reading import read_text
-from data.rows import FORMULA
-from experiments.errors import UserError, refusing
-from experiments.scores import HEADLINES
+from data.sheets.rows import FORMULA
+from experiments.common.errors import UserError, refusing
+from experiments.common.scores import HEADLINES
 
 CELL = ("task", "protocol", "model", "size", "n")
 REQUIRED = (*CELL, "epochs", "seed", "params", "train_accuracy", "test_accuracy")

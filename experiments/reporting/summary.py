@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from experiments.common.scores import headline
 from experiments.reporting import paper
 from experiments.reporting.results_file import CELL, NAMED
-from experiments.scores import headline
-from experiments.settings import SIZES, spelt
+from experiments.spec.settings import SIZES, spelt
 
 SOLVED = 0.9
 RESAMPLES = 2000

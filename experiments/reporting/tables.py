@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from experiments.common.scores import is_share, scale
+from experiments.common.terminal import harmless
 from experiments.reporting.summary import Spread, published, sections
-from experiments.scores import is_share, scale
-from experiments.terminal import harmless
 
 MARGIN = 0.01  # how far outside our seeds' range the paper's value may lie
 MAX_PAIRED = 16

@@ -6,12 +6,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from experiments.errors import UserError, nearest
+from experiments.common.errors import UserError, nearest
 from experiments.reporting.drawing import add_legend, draw_seeds, score_panels, seed_key, some, styles_of
 from experiments.reporting.figures import N_LABEL
 from experiments.reporting.results_file import CELL
 from experiments.reporting.summary import labelled, leading_score, setting_columns
-from experiments.settings import SIZES, spelt
+from experiments.spec.settings import SIZES, spelt
 
 ALIASES = {"compute": "train_flops", "precision": "precision_setting"}
 LABELS = {"n": N_LABEL, "train_flops": "Training compute (FLOPs)", "tested_n": "Length in testing, n"}

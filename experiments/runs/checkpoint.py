@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from experiments import files
-from experiments.errors import UserError
+from experiments.common import files
+from experiments.common.errors import UserError
 from experiments.runs.record import FORMAT
 
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from experiments import files
-from experiments.errors import UserError, cause
+from experiments.common import files
+from experiments.common.errors import UserError, cause
 from experiments.runs.record import FORMAT, Record
-from experiments.settings import Cell
+from experiments.spec.settings import Cell
 
 RECORD = "run.json"
 CHECKPOINT = "checkpoint.pt"

@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Hashable, Iterable
 from pathlib import Path
 
-from experiments import files
-from experiments.errors import UserError
+from experiments.common import files
+from experiments.common.errors import UserError
+from experiments.common.terminal import spans
 from experiments.runs.folder import Run, claim
 from experiments.runs.record import Record
-from experiments.settings import Cell, Checked
-from experiments.terminal import spans
+from experiments.spec.settings import Cell, Checked
 
 ERROR_LOG = "error.log"
 

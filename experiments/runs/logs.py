@@ -13,10 +13,10 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard.summary import hparams
 
-from experiments import files
+from experiments.common import files
 from experiments.runs.checkpoint import Member
 from experiments.runs.folder import METRICS
-from experiments.settings import spelt
+from experiments.spec.settings import spelt
 
 STEPS = "steps.csv"
 EVENTS = "events.out.tfevents."

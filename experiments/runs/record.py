@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from experiments.settings import Cell
+from experiments.spec.settings import Cell
 
 FORMAT = 1
 

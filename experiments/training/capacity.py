@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from data import Batches
-from experiments.building import objective_of, task_of
-from experiments.errors import UserError, cause
-from experiments.options import Options
-from experiments.settings import Cell
+from experiments.common.errors import UserError, cause
+from experiments.spec.building import objective_of, task_of
+from experiments.spec.options import Options
+from experiments.spec.settings import Cell
 from experiments.training.hardware import Hardware
 from experiments.training.pack import Pack
 

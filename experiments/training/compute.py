@@ -4,8 +4,8 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from data import Batches
-from experiments.building import objective_of, task_of
-from experiments.settings import Cell
+from experiments.spec.building import objective_of, task_of
+from experiments.spec.settings import Cell
 
 
 def epoch_flops(cell: Cell) -> int:

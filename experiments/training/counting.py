@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 from data import Batch, Batches, Task
-from experiments.building import objective_of, task_of
+from experiments.spec.building import objective_of, task_of
 from experiments.training.evaluation import Scores, evaluate, numbers
 from experiments.training.hardware import Hardware
 from experiments.training.loop import Observer, Order, add_result

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from data import Batches
-from experiments import signals
+from experiments.common import signals
 from experiments.training.pack import Pack
 from experiments.training.ranks import Ranks
 

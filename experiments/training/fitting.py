@@ -12,8 +12,8 @@ from lightning.pytorch.plugins import MixedPrecision
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
-from experiments import signals
-from experiments.errors import cause
+from experiments.common import signals
+from experiments.common.errors import cause
 from experiments.runs.checkpoint import Checkpoint
 from experiments.training.hardware import Hardware
 from experiments.training.loop import Loop, Observer, Order

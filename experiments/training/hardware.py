@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import psutil
 import torch
 
-from experiments import provenance
-from experiments.errors import UserError
-from experiments.options import Options
-from experiments.terminal import counted
+from experiments.common import provenance
+from experiments.common.errors import UserError
+from experiments.common.terminal import counted
+from experiments.spec.options import Options
 
 DTYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 

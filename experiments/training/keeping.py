@@ -10,17 +10,17 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from experiments import files, provenance
-from experiments.building import objective_of, task_of
-from experiments.errors import UserError
-from experiments.events import Emit, Note, Tick
+from experiments.common import files, provenance
+from experiments.common.errors import UserError
+from experiments.common.events import Emit, Note, Tick
+from experiments.common.scores import headline, shown
 from experiments.language.sources import open_source
-from experiments.options import Options
 from experiments.runs import logs
 from experiments.runs.checkpoint import Checkpoint, Damaged, Member
 from experiments.runs.jobs import ERROR_LOG, Job
 from experiments.runs.record import PackRef, Result
-from experiments.scores import headline, shown
+from experiments.spec.building import objective_of, task_of
+from experiments.spec.options import Options
 from experiments.training.compute import epoch_flops
 from experiments.training.loop import Observer, Order
 from experiments.training.schedule import Schedule

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from data import Batches
-from experiments import provenance, signals
-from experiments.building import task_of
+from experiments.common import provenance, signals
 from experiments.runs.checkpoint import Checkpoint, Member, weights_sha256
-from experiments.settings import Cell
+from experiments.spec.building import task_of
+from experiments.spec.settings import Cell
 from experiments.training.evaluation import Interrupted, Scores, evaluate, numbers
 from experiments.training.hardware import Hardware
 from experiments.training.ranks import Ranks

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from experiments.runs.checkpoint import Member
-from experiments.settings import Protocol
+from experiments.spec.settings import Protocol
 from experiments.training.pack import Pack
 
 

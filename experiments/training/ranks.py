@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from experiments.errors import UserError
+from experiments.common.errors import UserError
 
 PATIENCE = timedelta(minutes=10)  # a rank that is silent for longer has hung
 

@@ -8,13 +8,13 @@ from collections import deque
 
 import torch
 
-from experiments import signals
-from experiments.building import fitter_of
-from experiments.errors import cause
-from experiments.events import Emit, Ended, Note
-from experiments.options import Options
+from experiments.common import signals
+from experiments.common.errors import cause
+from experiments.common.events import Emit, Ended, Note
 from experiments.runs.folder import Busy, Run, claim
 from experiments.runs.jobs import Job, mark_failed, remaining
+from experiments.spec.building import fitter_of
+from experiments.spec.options import Options
 from experiments.training import capacity
 from experiments.training.counting import fit_at_once
 from experiments.training.evaluation import Interrupted

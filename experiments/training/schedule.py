@@ -3,7 +3,7 @@
 import math
 
 from data import Task
-from experiments.settings import Settings
+from experiments.spec.settings import Settings
 
 
 class Schedule:

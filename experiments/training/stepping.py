@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.amp.grad_scaler import GradScaler
 
 from data import Batch, Batches, Task
-from experiments.building import objective_of
-from experiments.errors import cause
+from experiments.common.errors import cause
 from experiments.runs.checkpoint import Checkpoint
-from experiments.settings import Cell
+from experiments.spec.building import objective_of
+from experiments.spec.settings import Cell
 from experiments.training import replay
 from experiments.training.hardware import Hardware
 from experiments.training.optimizer import build_optimizer, moments

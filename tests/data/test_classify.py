@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from data import UNSCORED, Batches, Classify
-from data.labelled import Example, stratified
+from data.sheets.labelled import Example, stratified
 from mingpt import GPT
 from rnn import LSTM
 

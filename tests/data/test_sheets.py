@@ -5,9 +5,9 @@ import io
 import openpyxl
 import pytest
 
-from data import items
-from data.items import Row, listed_items, read_items
-from data.writing import sheet_bytes
+from data.sheets.writing import sheet_bytes
+from experiments.items import sheet as items
+from experiments.items.sheet import Row, listed_items, read_items
 
 HEADER = ["construct", "item", "keyed"]
 TABLE = [

@@ -5,8 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data import UNSCORED, Batches, Text, fit_tokenizer, load_tokenizer, tokenizers
+from data import UNSCORED, Batches, Text, fit_tokenizer, load_tokenizer
 from data.reading import read_corpus
+from data.text import tokenizers
 
 SEEN = "The café sat on the mat.\nThe cat didn't, so it sat on the café.\n" * 5
 FITTED = {kind: fit_tokenizer(kind, SEEN, 300) for kind in ("char", "word", "bpe")}

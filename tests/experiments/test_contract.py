@@ -5,9 +5,9 @@ import torch
 from torch.nn import functional as F
 
 from experiments import load_run
-from experiments.building import objective_of, task_of
-from experiments.planning.plan import make_plan
+from experiments.config.plan import make_plan
 from experiments.runs.checkpoint import weights_sha256
+from experiments.spec.building import objective_of, task_of
 from tests.support import NETWORKS, PUZZLES, TINY
 
 pytestmark = pytest.mark.parametrize("name", NETWORKS)

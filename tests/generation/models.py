@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from data.tokenizers import Characters
+from data.text.tokenizers import Characters
 from generation import LanguageModel
 from mingpt import GPT
 from ngram import FeedForward, NGram, fit

@@ -13,12 +13,11 @@ import nbformat
 import openpyxl
 import pytest
 from nbclient import NotebookClient
+from tests.experiments.items.test_method import bag_of_words
 
 from experiments import draft_items
 from experiments.commands import main
-from experiments.language import embedder
-from generation.items import wording
-from tests.generation.test_items import bag_of_words
+from experiments.items import embedder, wording
 from tests.support import ROOT
 
 HEADER = ["construct", "item", "keyed", "fit", "nearest_example", "flags"]

@@ -5,7 +5,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from data.tokenizers import BytePairs
+from data.text.tokenizers import BytePairs
 from experiments import UserError, load_model
 from tests.support import FIXTURES
 

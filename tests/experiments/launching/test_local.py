@@ -6,8 +6,8 @@ import psutil
 import pytest
 import torch
 
+from experiments.config.plan import make_plan
 from experiments.launching import allocation, pool, process
-from experiments.planning.plan import make_plan
 from tests.support import GPT, GRU, PLUGINS, largest_difference, wait_until
 
 

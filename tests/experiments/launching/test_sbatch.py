@@ -2,9 +2,9 @@
 
 import pytest
 
+from experiments.config.plan import make_plan
 from experiments.launching import sbatch
-from experiments.options import minutes
-from experiments.planning.plan import make_plan
+from experiments.spec.options import minutes
 from tests.support import GRU
 
 

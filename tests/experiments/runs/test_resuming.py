@@ -9,7 +9,8 @@ import sys
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from experiments import UserError, files, load_results, load_run
+from experiments import UserError, load_results, load_run
+from experiments.common import files
 from experiments.runs.folder import claim
 from experiments.training.hardware import Hardware
 from tests.support import FIXTURES, GPT, GRU, PLUGINS, ROOT, signal_at_step, wait_until

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from experiments.planning.plan import make_plan
+from experiments.config.plan import make_plan
 from experiments.training import capacity, runner
 from experiments.training.hardware import Hardware
 from experiments.training.pack import OneHotLookup

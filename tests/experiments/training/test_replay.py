@@ -2,7 +2,7 @@
 
 import pytest
 
-from experiments import catalog
+from experiments.spec import catalog
 from experiments.training import replay
 from tests.support import GPT, GRU, PLUGINS, TINY, largest_difference, signal_at_step
 

@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 from data import Batches
 from experiments import load_run
-from experiments.building import objective_of, task_of
-from experiments.planning.plan import make_plan
+from experiments.config.plan import make_plan
+from experiments.spec.building import objective_of, task_of
 from experiments.training.schedule import Schedule
 from tests.support import GPT, GRU, PLUGINS, TINY, largest_difference
 
@@ -119,7 +119,7 @@ def test_a_finished_run_is_skipped_and_redo_sets_it_aside(lab):
 
 def test_changed_code_warns(lab, monkeypatch):
     lab.train(GRU)
-    monkeypatch.setattr("experiments.planning.identity.source_hash", lambda *_: "other")
+    monkeypatch.setattr("experiments.config.identity.source_hash", lambda *_: "other")
     assert "code has changed" in lab.train(GRU).err
 
 

@@ -1,0 +1,1 @@
+"""The synthetic tasks, one in each file."""

@@ -1,0 +1,1 @@
+"""Corpora, tokenizers, and the tasks on a user's text."""

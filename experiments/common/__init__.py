@@ -1,0 +1,1 @@
+"""What every part uses: errors, safe writes, signals, printing and provenance."""

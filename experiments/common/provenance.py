@@ -1,0 +1,46 @@
+"""Which code and machine made a result."""
+
+import contextlib
+import functools
+import os
+import platform
+import re
+import subprocess
+from importlib import metadata
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]  # holds the top-level packages
+COMMIT_VARIABLE = "DECOYLAB_COMMIT"  # for a copy of the code, which has no repository
+
+
+@functools.cache
+def commit() -> str:
+    """The checkout's commit, or the installed version."""
+    if known := os.environ.get(COMMIT_VARIABLE):
+        return known
+    if (ROOT / ".git").exists():
+        with contextlib.suppress(OSError, subprocess.CalledProcessError):
+            describe = ["git", "--no-optional-locks", "describe", "--always", "--dirty", "--abbrev=10"]
+            return subprocess.run(describe, cwd=ROOT, capture_output=True, text=True, check=True).stdout.strip()
+    return f"v{_version('decoylab')}"
+
+
+def _version(distribution: str) -> str:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return "unknown"
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    libraries = {name: _version(name) for name in ("decoylab", "torch", "lightning", "numpy")}
+    return {"python": platform.python_version(), **libraries}
+
+
+@functools.cache
+def processor() -> str:
+    with contextlib.suppress(OSError):
+        if name := re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+            return name.group(1)
+    return platform.processor() or platform.machine()

@@ -1,0 +1,61 @@
+"""Turning a model's dials until it has the number of parameters that was asked for."""
+
+import bisect
+import functools
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from experiments.spec.building import build_model
+from experiments.spec.settings import Component
+
+TOLERANCE = 0.025
+FRIENDLY = 8  # GPUs multiply such widths fastest
+
+
+class _SkipInitialisation(TorchFunctionMode):
+    """Meta tensors hold no values to draw, and the attempt costs a second of imports."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "__module__", None) == "torch.nn.init":
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs)
+
+
+def count_parameters(model: Component, vocab_size: int, max_length: int, plugins: Path | None) -> int:
+    with torch.device("meta"), _SkipInitialisation():
+        return sum(weight.numel() for weight in build_model(model, vocab_size, max_length, plugins).parameters())
+
+
+def fits(count: int, budget: int) -> bool:
+    return abs(count - budget) <= TOLERANCE * budget
+
+
+def search(count: Callable[[dict[str, int]], int], dials: Mapping[str, range], budget: int) -> dict[str, int]:
+    """Turns each dial in order, and the next only while the budget is missed. Returns the nearest setting found."""
+    turned: dict[str, int] = {}
+    for dial, values in dials.items():
+        turned[dial] = _turn(functools.cache(lambda value, dial=dial: count(turned | {dial: value})), values, budget)
+        if fits(count(turned), budget):
+            break
+    return turned
+
+
+def _turn(count: Callable[[int], int], values: range, budget: int) -> int:
+    reach = 1  # doubled first, so that a small budget never builds a large model
+    while reach < len(values) and count(values[reach - 1]) < budget:
+        reach *= 2
+    above = values.start + bisect.bisect_left(values[:reach], budget, key=count)
+    friendly = above // FRIENDLY * FRIENDLY
+
+    def closest(*candidates: int) -> int:
+        return min(
+            (min(max(value, values[0]), values[-1]) for value in candidates), key=lambda v: abs(count(v) - budget)
+        )
+
+    preferred = closest(friendly, friendly + FRIENDLY)
+    return preferred if above > FRIENDLY and fits(count(preferred), budget) else closest(above - 1, above)

@@ -1,0 +1,1 @@
+"""Questionnaire items: from a user's sheet, through drafting and screening, to a finished list."""

@@ -1,0 +1,1 @@
+"""What a run is: its settings, and the model and task that are built from them."""
