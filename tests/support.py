@@ -11,14 +11,13 @@ from pathlib import Path
 from experiments import load_run
 from experiments.commands import main
 from experiments.runs.folder import find_runs
-from experiments.spec import catalog
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 PLUGINS = f"plugins={FIXTURES / 'plugins'}"
 SMALL = "n=3 batch_size=1000 epochs=2 accelerator=cpu"  # nine steps in an epoch
-NETWORKS = [name for name in catalog.choices("model") if name != "ngram"]
-PUZZLES = [name for name in catalog.choices("task") if name not in ("text", "classify")]  # which need no file
+NETWORKS = ["attention_rnn", "ffn", "gpt", "gru", "lstm", "mingru", "rnn"]
+PUZZLES = ["addition", "parity", "recall", "selective_copy"]
 TINY = {"gpt": "model=gpt model.width=8 model.heads=2 model.layers=1 model.mlp=16"} | {
     name: f"model={name} model.width=4 model.hidden=8" for name in NETWORKS if name != "gpt"
 }

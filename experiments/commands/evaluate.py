@@ -34,8 +34,8 @@ def main(words: Sequence[str]) -> int:
 
     from experiments.analysis.lengths import at_lengths
     from experiments.reporting.drawing import rendered
-    from experiments.reporting.results import describe
     from experiments.reporting.results_file import csv_text
+    from experiments.reporting.rows import describe
     from experiments.reporting.views import setting_figure
     from experiments.runs.folder import find_runs
     from experiments.runs.loading import load_run

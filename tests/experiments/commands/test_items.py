@@ -13,11 +13,11 @@ import nbformat
 import openpyxl
 import pytest
 from nbclient import NotebookClient
-from tests.experiments.items.test_method import bag_of_words
 
 from experiments import draft_items
 from experiments.commands import main
 from experiments.items import embedder, wording
+from tests.experiments.items.test_method import bag_of_words
 from tests.support import ROOT
 
 HEADER = ["construct", "item", "keyed", "fit", "nearest_example", "flags"]

@@ -2,9 +2,8 @@
 
 import pytest
 
-from experiments.spec import catalog
 from experiments.training import replay
-from tests.support import GPT, GRU, PLUGINS, TINY, largest_difference, signal_at_step
+from tests.support import GPT, GRU, NETWORKS, PLUGINS, TINY, largest_difference, signal_at_step
 
 ON_GPU = "accelerator=gpu workers=1 batch_size=500"
 
@@ -52,7 +51,7 @@ def test_a_failed_capture_says_so_and_trains_eagerly(lab, monkeypatch):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("extra", ["precision=32-true", "precision=bf16-mixed", "precision=16-mixed", "seeds=3"])
-@pytest.mark.parametrize("model", catalog.choices("model"))
+@pytest.mark.parametrize("model", NETWORKS)
 def test_replay_equals_the_eager_step(lab, monkeypatch, model, extra):
     line = f"{TINY[model]} {ON_GPU} protocol.clip=1 {extra}"
     assert "note:" not in lab.train(line).out
@@ -63,7 +62,7 @@ def test_replay_equals_the_eager_step(lab, monkeypatch, model, extra):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("model", catalog.choices("model"))
+@pytest.mark.parametrize("model", NETWORKS)
 def test_a_pack_repeats_and_resumes_bit_for_bit(lab, monkeypatch, model):
     line = f"model={model} n=7 seeds=4 {ON_GPU}"
     assert "note:" not in lab.train(line, out="unbroken").out
