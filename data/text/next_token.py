@@ -12,8 +12,8 @@ from torch.nn import functional as F
 
 from data import noise
 from data.objective import summed_loss, tail_logits
-from data.reading import read_corpus
 from data.task import UNSCORED, Answer, Batch, Draw
+from data.text.corpus import read_corpus
 from data.text.tokenizers import Kind, Tokenizer, fit_tokenizer, load_tokenizer
 
 TOKENIZER = "tokenizer.json"

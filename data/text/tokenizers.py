@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 import numpy as np
-import tokenizers
-from tokenizers import models, pre_tokenizers, trainers
 
 from data.text import hub
 
@@ -107,6 +105,8 @@ class BytePairs(Tokenizer):
     """Byte-level pair encoding: GPT-2's, or one fitted here, which has a start token but no end."""
 
     def __init__(self, saved: str) -> None:
+        import tokenizers  # only runs on text need it
+
         self._saved, self._inner = saved, tokenizers.Tokenizer.from_str(saved)
         self._inner.no_truncation()
         self._inner.no_padding()
@@ -127,6 +127,9 @@ class BytePairs(Tokenizer):
 
     @classmethod
     def fit(cls, text: str, size: int) -> "BytePairs":
+        import tokenizers
+        from tokenizers import models, pre_tokenizers, trainers
+
         inner = tokenizers.Tokenizer(models.BPE())
         inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         trainer = trainers.BpeTrainer(

@@ -19,7 +19,7 @@ def main(words: Sequence[str]) -> int:
     parser.add_out_file("a file to write that object to, as well")
     args = parser.parse_args(words)
 
-    from data.reading import corpus_files, read_corpus
+    from data.text.corpus import corpus_files, read_corpus
 
     with refusing():
         options.check_out(args, corpus_files(args.file))

@@ -4,7 +4,7 @@ import functools
 import hashlib
 from pathlib import Path
 
-from data.reading import corpus_files
+from data.text.corpus import corpus_files
 from experiments.common.errors import refusing
 
 

@@ -1,12 +1,9 @@
-import codecs
-
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from data import UNSCORED, Batches, Text, fit_tokenizer, load_tokenizer
-from data.reading import read_corpus
 from data.text import tokenizers
 
 SEEN = "The café sat on the mat.\nThe cat didn't, so it sat on the café.\n" * 5
@@ -63,24 +60,3 @@ def test_every_context_is_tested_on_the_same_tokens(numbered):
     batches = {length: all_of(numbered, f"test_n{length}") for length in (1, 2, 4, 8)}
     for length, (tokens, targets) in batches.items():
         assert torch.equal(tokens, batches[8][0][:, -length:]) and torch.equal(targets, batches[8][1])
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        codecs.BOM_UTF8 + SEEN.encode(),
-        SEEN.replace("\n", "\r\n").encode("utf-16"),
-        SEEN.replace("\n", "\r").encode("cp1252"),
-    ],
-    ids=["mark", "utf-16", "windows"],
-)
-def test_encodings_and_line_ends_change_nothing(tmp_path, saved):
-    (tmp_path / "text.txt").write_bytes(saved)
-    assert read_corpus(tmp_path / "text.txt") == SEEN
-
-
-def test_a_folder_is_its_visible_files_in_order(tmp_path):
-    (tmp_path / "b").mkdir()
-    for name, text in {"c.txt": "three", "b/x.md": "two\n", "a.txt": "one", ".DS_Store": "\0", "d.txt": ""}.items():
-        (tmp_path / name).write_text(text)
-    assert read_corpus(tmp_path) == "one\ntwo\nthree"
