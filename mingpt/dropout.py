@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 LEVELS = 2**16
 
@@ -14,10 +15,13 @@ class Dropout(nn.Module):
         if not 0 <= rate < 1:
             raise ValueError(f"dropout must be at least 0 and below 1, not {rate}")
         self.dropped = min(round(rate * LEVELS), LEVELS - 1)
+        self.rate = self.dropped / LEVELS
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or not self.dropped:
             return x
+        if not x.is_cpu:  # there, torch's is one kernel
+            return F.dropout(x, self.rate)
         words = torch.randint(-(2**63), 2**63 - 1, ((x.numel() + 3) // 4,), device=x.device)
         levels = words.view(torch.int16)[: x.numel()].view(x.shape)
         keep = levels >= self.dropped - LEVELS // 2

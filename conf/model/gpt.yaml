@@ -8,6 +8,13 @@ positions: learned  # or sinusoidal, rotary, none
 position_std: 0.0  # of learned positions at the start
 gelu: erf  # or tanh, as in GPT-2
 tied: false  # true shares the embedding with the head, as in GPT-2
+conv: 0  # the length of a short convolution before every mixer; 0 for none
+norm: layer  # or rms
+norm_eps: 1.0e-5
+activation: gelu  # or swiglu
+bias: true  # in attention, the MLPs and the norms
+kv_heads: null  # fewer than heads makes groups of heads share keys and values
+rope_base: 10000.0  # of rotary positions
 
 meta:
   dials: [layers, mlp]  # turned in this order until `size` is met
@@ -18,4 +25,19 @@ meta:
     mlp: [1, 65536]
     dropout: [0, 0.99]
     position_std: [0, 10]
-  implied: {positions: learned, position_std: 0.0, gelu: erf, tied: false}
+    conv: [0, 256]
+    norm_eps: [1.0e-12, 1]
+    kv_heads: [1, 256]
+    rope_base: [1, 1000000000]
+  implied:
+    positions: learned
+    position_std: 0.0
+    gelu: erf
+    tied: false
+    conv: 0
+    norm: layer
+    norm_eps: 1.0e-5
+    activation: gelu
+    bias: true
+    kv_heads: null
+    rope_base: 10000.0

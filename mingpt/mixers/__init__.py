@@ -1,0 +1,1 @@
+"""Sequence layers for the decoder, one file for each family."""

@@ -1,0 +1,129 @@
+"""Attention's routes and Llama's parts, against outside definitions."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.utils.flop_counter import FlopCounterMode
+
+from mingpt import GPT
+from mingpt.mixers.attention import Attention, Window
+from mingpt.positions import rotate
+
+LLAMA = {"positions": "rotary", "norm": "rms", "activation": "swiglu", "bias": False, "kv_heads": 2}
+
+
+def by_definition(mixer, x):
+    length, shared = x.shape[1], mixer.kv_heads * 4
+    q, k, v = (part.unflatten(-1, (-1, 4)).transpose(1, 2) for part in mixer.c_attn(x).split([16, shared, shared], -1))
+    if mixer.rotary:
+        q, k = rotate(q, length), rotate(k, length)
+    distance = torch.arange(length)[:, None] - torch.arange(length)
+    seen = (distance >= 0) & (distance < (mixer.window or length))
+    return mixer.c_proj(F.scaled_dot_product_attention(q, k, v, seen, enable_gqa=True).transpose(1, 2).flatten(2))
+
+
+@pytest.mark.parametrize("settings", [{}, {"kv_heads": 2, "bias": False}, {"kv_heads": 1, "rotary": True}])
+@pytest.mark.parametrize(("length", "last"), [(1, 1), (9, 9), (9, 1), (30, 2), (150, 150), (150, 100)])
+@pytest.mark.parametrize("window", [None, 1, 5, 70])
+def test_every_route_equals_the_definition(window, length, last, settings):
+    torch.manual_seed(0)
+    mixer = (Window(16, window, **settings) if window else Attention(16, **settings)).double()
+    x = torch.randn(2, length, 16, dtype=torch.double, requires_grad=True)
+    outputs = mixer(x, last), by_definition(mixer, x)[:, -last:]
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), [x, *mixer.parameters()]) for y in outputs))
+
+
+def test_a_long_cache_is_read_in_few_stretches():
+    torch.manual_seed(0)
+    mixer, x = Attention(16, rotary=True, kv_heads=2).eval(), torch.randn(1, 450, 16)
+    with torch.no_grad():
+        y, state = mixer.step(x[:, :200])
+        outputs, counts = [y], set()
+        for token in x[:, 200:].split(1, dim=1):
+            y, state = mixer.step(token, state)
+            outputs.append(y)
+            counts.add(len(state))
+        torch.testing.assert_close(torch.cat(outputs, 1), by_definition(mixer, x))
+    assert counts == {1, 2}
+
+
+@pytest.mark.parametrize("kind", [Attention, Window])
+def test_a_hook_sees_all_the_weights(kind):
+    mixer, seen = kind(16), []
+    mixer.softmax.register_forward_hook(lambda _module, _inputs, weights: seen.append(weights.shape))
+    mixer(torch.randn(2, 150, 16))
+    assert seen == [(2, 4, 150, 150)]
+
+
+def test_a_windows_arithmetic_is_linear_in_length():
+    def flops(length):
+        with FlopCounterMode(display=False) as counter:
+            Window(16)(torch.randn(1, length, 16))
+        return counter.get_total_flops()
+
+    assert flops(1280) < 11 * flops(128)
+
+
+@pytest.mark.filterwarnings("error")  # vmap warns where it falls back to a loop
+@pytest.mark.parametrize("length", [8, 100])
+@pytest.mark.parametrize("mixer", [Attention, Window])
+def test_llamas_parts_stack(mixer, length):
+    torch.manual_seed(0)
+    members = [GPT(10, length, width=16, dropout=0, mixers=[mixer], conv=2, **LLAMA) for _ in range(2)]
+    weights, tokens = torch.func.stack_module_state(members)[0], torch.randint(10, (2, 3, length))
+    logits = torch.vmap(lambda own, rows: torch.func.functional_call(members[0], own, (rows, 2)))(weights, tokens)
+    logits.sin().sum().backward()
+    alone = members[1](tokens[1], 2)
+    alone.sin().sum().backward()
+    torch.testing.assert_close(logits[1], alone)
+    for name, weight in members[1].named_parameters():
+        torch.testing.assert_close(weights[name].grad[1], weight.grad, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_llamas_parts_equal_transformers():
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        vocab_size=10,
+        hidden_size=16,
+        intermediate_size=24,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        rms_norm_eps=1e-3,
+        rope_parameters={"rope_type": "default", "rope_theta": 500.0},
+    )
+    theirs = transformers.LlamaForCausalLM(config).eval()
+    for parameter in theirs.parameters():
+        nn.init.normal_(parameter, std=0.4)
+    ours = GPT(10, 200, width=16, mlp=24, norm_eps=1e-3, rope_base=500.0, **LLAMA).eval()
+    ours.wte, ours.lm_head, ours.ln_f.weight = theirs.model.embed_tokens, theirs.lm_head, theirs.model.norm.weight
+    for block, layer in zip(ours.h, theirs.model.layers, strict=True):
+        attention, mlp = layer.self_attn, layer.mlp
+        block.ln_1.weight, block.ln_2.weight = layer.input_layernorm.weight, layer.post_attention_layernorm.weight
+        block.attn.c_attn.weight.data = torch.cat([getattr(attention, f"{name}_proj").weight for name in "qkv"])
+        block.attn.c_proj = attention.o_proj
+        block.mlp.c_gate, block.mlp.c_fc, block.mlp.c_proj = mlp.gate_proj, mlp.up_proj, mlp.down_proj
+    for length in (9, 150):
+        tokens = torch.randint(10, (2, length))
+        torch.testing.assert_close(ours(tokens), theirs(tokens).logits, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_fused_attention_repeats_bit_for_bit_and_equals_the_written_form(dtype):
+    mixer, x = Attention(64, 2, 0.1).cuda().to(dtype), torch.randn(2, 1024, 64, device="cuda", dtype=dtype)
+
+    def gradient():
+        torch.manual_seed(0)
+        return torch.autograd.grad(mixer(x).sin().sum(), mixer.c_attn.weight)[0]
+
+    first = gradient()
+    assert all(torch.equal(first, gradient()) for _ in range(10))
+    assert not torch.are_deterministic_algorithms_enabled()
+    fused = mixer.eval()(x)
+    mixer.softmax.register_forward_hook(lambda *_: None)
+    torch.testing.assert_close(fused, mixer(x), rtol=0.02, atol=0.02)
