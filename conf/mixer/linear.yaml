@@ -1,0 +1,8 @@
+_target_: mingpt.mixers.linear.LinearAttention
+key_size: null  # for each head; null is width / heads
+value_size: null  # null is width / heads
+
+meta:
+  limits:
+    key_size: [1, 1024]
+    value_size: [1, 1024]

@@ -1,0 +1,132 @@
+"""The update that nine mixers share. Each head keeps a K x V matrix S, which starts at zero:
+
+    S = diag(a) S            decay
+    S = S + b k (v - S'k)'   write. Only the delta rules erase S'k, the value that the key held
+    o = S'q                  read
+
+q and k are (B, H, T, K), v is (B, H, T, V), b is (B, H, T, 1), and a is like b or like k. An axis of size 1 for B or H
+is shared. None stands for a = 1, b = 1 or S = 0.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from mingpt.mixers.precision import full_precision
+
+# A chunk counts a smaller log a as this one. Such a gate keeps less than float32 resolves, and the floor bounds the
+# sums of logs, whose differences would otherwise lose every digit.
+LOG_FLOOR = -20.0
+LONGEST_VECTOR_CHUNK = 32  # exp(-LOG_FLOOR * 32) still fits float64
+
+
+def recurrence(
+    q: Tensor, k: Tensor, v: Tensor, a: Tensor | None, b: Tensor | None, erase: bool, S: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """A token at a time. Returns the outputs (B, H, T, V) and the last S, (B, H, K, V)."""
+    if S is None:
+        S = v.new_zeros(k.shape[-1], v.shape[-1])
+    outputs = []
+    for t in range(v.shape[2]):
+        key, value = k[:, :, t, :, None], v[:, :, t, None, :]
+        if a is not None:
+            S = a[:, :, t, :, None] * S
+        if erase:
+            value = value - (key * S).sum(-2, keepdim=True)
+        S = S + key * (value if b is None else b[:, :, t, :, None] * value)
+        outputs.append((q[:, :, t, :, None] * S).sum(-2))
+    return torch.stack(outputs, dim=2), S
+
+
+def chunked(
+    q: Tensor, k: Tensor, v: Tensor, log_a: Tensor | None, b: Tensor | None, erase: bool, S: Tensor | None, size: int
+) -> tuple[Tensor, Tensor]:
+    """The same by matrix products: masked attention within each chunk of `size` tokens, and S between the chunks."""
+    count = math.ceil(v.shape[2] / size)
+
+    def split(x: Tensor | None) -> list:
+        return [None] * count if x is None else [part.contiguous() for part in x.split(size, dim=2)]
+
+    outputs = []
+    for chunk in zip(split(q), split(k), split(v), split(log_a), split(b), strict=True):
+        output, S = _chunk(*chunk, erase=erase, S=S)
+        outputs.append(output.transpose(1, 2))  # joined time first, as the layers read them
+    assert S is not None
+    return torch.cat(outputs, dim=1).transpose(1, 2), S
+
+
+def _chunk(
+    q: Tensor, k: Tensor, v: Tensor, log_a: Tensor | None, b: Tensor | None, *, erase: bool, S: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    decay = _Decay(log_a, v)
+    u = v  # becomes what each token writes
+    if erase and S is not None:
+        u = u - decay.since_start(k) @ S
+    if b is not None:
+        u = b * u
+    if erase:  # each write also erases from the chunk's earlier ones: a triangular system
+        overlaps = decay.pairs(k if b is None else b * k, k)
+        u = torch.linalg.solve_triangular(overlaps, u, upper=False, unitriangular=True)
+    output, written = decay.pairs(q, k) @ u, decay.until_end(k).mT @ u
+    if S is None:
+        return output, written
+    return output + decay.since_start(q) @ S, decay.whole(S) + written
+
+
+class _Decay:
+    """Products of a over stretches of one chunk, from G, the running sum of log a."""
+
+    def __init__(self, log_a: Tensor | None, v: Tensor) -> None:
+        size = v.shape[2]
+        self.causal = torch.ones(size, size, dtype=v.dtype, device=v.device).tril()
+        self.G = None
+        if log_a is None:
+            return
+        self.G = (log_a.clamp(min=LOG_FLOOR).mT @ self.causal.T).mT  # on a GPU, cumsum adds in no fixed order
+        self.kept = self.G.exp()
+        if log_a.shape[-1] == 1:  # masked before exp, which would overflow above the diagonal
+            self.between = ((self.G - self.G.mT) * self.causal).exp() * self.causal
+
+    def pairs(self, x: Tensor, k: Tensor) -> Tensor:
+        """(c, c): the product of x[t] with k[s] as it has decayed by t, or 0 where s > t."""
+        if self.G is None:
+            return x @ k.mT * self.causal
+        if self.G.shape[-1] == 1:
+            return x @ k.mT * self.between
+        G = self.G.double()  # a vector a must go inside the product, as two factors that need this range
+        return ((x * G.exp()) @ (k * (-G).exp()).mT).tril().to(x.dtype)
+
+    def since_start(self, x: Tensor) -> Tensor:
+        return x if self.G is None else x * self.kept
+
+    def until_end(self, k: Tensor) -> Tensor:
+        return k if self.G is None else k * (self.G[:, :, -1:] - self.G).exp()
+
+    def whole(self, S: Tensor) -> Tensor:
+        return S if self.G is None else S * self.kept[:, :, -1, :, None]
+
+
+def _chunk_size(k: Tensor, v: Tensor, log_a: Tensor | None) -> int:
+    """A chunk's work grows with its square, and carrying S with K V. A GPU would rather have few chunks."""
+    cells = k.shape[-1] * v.shape[-1]
+    usual = 64 if cells > 1024 or not v.is_cpu else 32 if cells > 128 else 16
+    length = v.shape[2]
+    size = math.ceil(length / max(1, round(length / usual)))  # no short chunk is left over
+    return min(size, LONGEST_VECTOR_CHUNK) if log_a is not None and log_a.shape[-1] > 1 else size
+
+
+@full_precision
+def update(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    S: Tensor | None,
+    log_a: Tensor | None = None,
+    b: Tensor | None = None,
+    erase: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """What the layers call: the recurrence for one token, and chunks for more."""
+    if v.shape[2] == 1:
+        return recurrence(q, k, v, None if log_a is None else log_a.exp(), b, erase, S)
+    return chunked(q, k, v, log_a, b, erase, S, _chunk_size(k, v, log_a))
