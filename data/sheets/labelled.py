@@ -1,8 +1,10 @@
 """A sheet of texts with labels, and its splits."""
 
 import hashlib
+import re
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,33 +31,44 @@ def read_texts(path: Path, text: tuple[str, str | None], label: tuple[str, str |
     return read_sheet(path, columns)
 
 
-def spellings(labels: Iterable[str]) -> dict[str, str]:
-    """Each class's commonest spelling, by its lower case."""
-    counts = Counter(filter(None, labels))
-    return {label.casefold(): label for label in sorted(counts, key=lambda label: (counts[label], label))}
+def name_key(name: str) -> str:
+    """The same for spellings of one name: Good, good and "good."; 1, 1.0 and +1."""
+    name = unicodedata.normalize("NFKC", name).casefold().replace("\u2212", "-")
+    whole_number = re.fullmatch(r"\+?(-?\d+)(?:[.,]00?)?", name)
+    return whole_number[1] if whole_number else name.rstrip(".") or name
+
+
+def unified(sheet: Sheet, column: str) -> dict[int, str]:
+    """A column of names by row number, each in its commonest spelling."""
+    cells = sheet.column(column)
+    counts = Counter(cells.values())
+    commonest = {name_key(name): name for name in sorted(counts, key=lambda name: (counts[name], name))}
+    usual = {name: commonest[name_key(name)] for name in counts}
+    if changed := [f'"{name[:30]}" as "{own[:30]}"' for name, own in usual.items() if name != own]:
+        sheet.note(f"counted {', '.join(changed[:10])}{' and so on' if len(changed) > 10 else ''}")
+    return {number: usual[name] for number, name in cells.items()}
 
 
 def examples_of(sheet: Sheet) -> list[Example]:
-    texts, labels = sheet.column("text"), sheet.column("label")
-    if blank := [row for row, text in texts.items() if not text]:
-        raise ValueError(f"{sheet.path} has no text in {rows_named(blank)}. Fill in or remove each.")
-    usual = spellings(labels.values())
-    return [Example(row, text, usual.get(labels[row].casefold(), "")) for row, text in texts.items()]
+    labels = unified(sheet, "label")
+    return [Example(row, text, labels[row]) for row, text in sheet.column("text").items()]
 
 
-def read_labelled(path: Path, text: tuple[str, str | None], label: tuple[str, str | None]) -> list[Example]:
-    """Every row has a label, and there are two classes or more."""
-    sheet = read_texts(path, text, label)
+def labelled(sheet: Sheet, option: str) -> list[Example]:
+    """Every row has a text and a label, and there are two classes or more. `option` picks the labels' column."""
+    path = sheet.path
     if "label" not in sheet.places:
-        raise ValueError(f"{path} has no column headed label. It has {sheet.listed}. Pick one with {label[0]}.")
+        raise ValueError(f"{path} has no column headed label. It has {sheet.listed}. Pick one with {option}.")
     examples = examples_of(sheet)
+    if blank := [example.row for example in examples if not example.text]:
+        raise ValueError(f"{path} has no text in {rows_named(blank)}. Fill in or remove each.")
     if missing := [example.row for example in examples if not example.label]:
         raise ValueError(f"{path} has no label in {rows_named(missing)}. Label or remove each.")
     classes = {example.label for example in examples}
     if len(classes) == 1:
         raise ValueError(f'{path} has one class only, "{examples[0].label}", in {rows_named(sheet.rows)}. Add another.')
     if len(classes) > MAX_CLASSES:
-        raise ValueError(f"{path} has {len(classes):,} classes, and the limit is {MAX_CLASSES}. Check {label[0]}.")
+        raise ValueError(f"{path} has {len(classes):,} classes, and the limit is {MAX_CLASSES}. Check {option}.")
     return examples
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from data.objective import summed_loss
-from data.sheets.labelled import Example, read_labelled, stratified
+from data.sheets.labelled import Example, labelled, read_texts, stratified
 from data.sheets.rows import rows_named
 from data.task import UNSCORED, Answer, Batch, Draw
 from data.text.next_token import TOKENIZER
@@ -61,8 +62,14 @@ class Classify:
         self.stored = {TOKENIZER: self.tokenizer.to_json(), LABELS: json.dumps(self.labels)}
 
     @functools.cached_property
+    def _read(self) -> tuple[list[Example], list[str]]:
+        """The sheet's examples, and what to tell of how it was read."""
+        sheet = read_texts(self.path, *self._columns)
+        return labelled(sheet, "task.label_column"), sheet.notes
+
+    @functools.cached_property
     def parts(self) -> dict[str, list[Example]]:
-        return stratified(read_labelled(self.path, *self._columns), *self._split)
+        return stratified(self._read[0], *self._split)
 
     @property
     def splits(self) -> Mapping[str, int]:
@@ -90,7 +97,7 @@ class Classify:
             if own[1]
         ]
         told = f"texts cut to fit n={self.max_length} tokens: {len(cut):,} of {sum(self.splits.values()):,}"
-        return [f"{told}, in {rows_named(cut)}."] if cut else []
+        return self._read[1] + ([f"{told}, in {rows_named(cut)}."] if cut else [])
 
     def examples(self, draw: Draw) -> Batch:
         index = draw.index.tolist()
@@ -109,9 +116,9 @@ class Classify:
         return LabelObjective(model, self.vocab_size, len(self.labels), self.lm_weight, fast)
 
     def summarise(self, split: str, means: Mapping[str, Any]) -> dict[str, float | str]:
-        size, labels = self.splits[split], [example.label for example in self.parts["train"]]
+        size, labels = self.splits[split], Counter(example.label for example in self.parts["train"])
         counts = (torch.tensor(means["confusion"]).view(len(self.labels), -1) * size).round().long()
-        hits, majority = counts.diag().double(), max(self.labels, key=labels.count)
+        hits, majority = counts.diag().double(), max(self.labels, key=labels.__getitem__)
         scores: dict[str, float | str] = {name: means[name] for name in ("loss", "auxiliary_loss") if name in means}
         scores["accuracy"] = int(hits.sum()) / size
         scores["macro_f1"] = float((2 * hits / (counts.sum(0) + counts.sum(1)).clamp(min=1)).mean())

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from data.sheets.columns import Column, Sheet, read_sheet
-from data.sheets.labelled import spellings
+from data.sheets.labelled import unified
 from data.sheets.rows import rows_named, tidy
 from experiments.items.statements import bare, completed
 
@@ -121,8 +121,8 @@ def _keys(sheet: Sheet, wanted: Iterable[int]) -> dict[int, str]:
 
 
 def _constructs(sheet: Sheet) -> dict[int, str]:
-    usual = spellings(sheet.column("construct").values())
-    names = {number: usual.get(cell.casefold(), "") for number, cell in sheet.column("construct").items()}
+    names = unified(sheet, "construct")
+    usual = set(names.values()) - {""}
     # Merged cells, and names written once above their items, leave the other rows blank.
     if next(iter(names.values())) and sum(map(bool, names.values())) == len(usual):
         last = ""

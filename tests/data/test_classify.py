@@ -76,7 +76,10 @@ def test_labels_that_differ_in_case_or_spaces_are_one_class(tmp_path):
 
 
 def test_cut_texts_are_counted(tmp_path):
-    assert task_on(tmp_path, ROWS, n=10).notes == ["texts cut to fit n=10 tokens: 4 of 30, in rows 16, 21, 26, 31."]
+    assert task_on(tmp_path, ROWS, n=10).notes == [
+        "sheet.csv: read 30 rows.",
+        "texts cut to fit n=10 tokens: 4 of 30, in rows 16, 21, 26, 31.",
+    ]
 
 
 @pytest.mark.parametrize(
