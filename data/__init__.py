@@ -1,7 +1,7 @@
 """Tasks, with their batches and objectives; tokenizers; and the readers of users' files."""
 
 from data.batches import Batches
-from data.lengths import MixedLengths
+from data.lengths import MixedLengths, TestedLonger
 from data.objective import AnswerObjective
 from data.pool import Pool, distinct
 from data.reading import read_text
@@ -9,30 +9,55 @@ from data.sheets.columns import Column, read_sheet
 from data.symbolic import SymbolicTask
 from data.task import UNSCORED, Answer, Batch, Draw, Task
 from data.tasks.addition import Addition
+from data.tasks.arithmetic import Arithmetic
+from data.tasks.copy import Copy
+from data.tasks.cycle import Cycle
+from data.tasks.flipflop import FlipFlop
+from data.tasks.fuzzy_recall import FuzzyRecall
+from data.tasks.group import Group
+from data.tasks.induction import Induction
+from data.tasks.modular_addition import ModularAddition
+from data.tasks.mqar import MQAR
 from data.tasks.parity import Parity
 from data.tasks.recall import Recall
+from data.tasks.reverse import Reverse
 from data.tasks.selective_copy import SelectiveCopy
+from data.tasks.sort import Sort
+from data.tasks.stack import Stack
 from data.text.classify import Classify
 from data.text.next_token import Text
 from data.text.tokenizers import Tokenizer, fit_tokenizer, load_tokenizer
 
 __all__ = [
+    "MQAR",
     "UNSCORED",
     "Addition",
     "Answer",
     "AnswerObjective",
+    "Arithmetic",
     "Batch",
     "Batches",
     "Classify",
     "Column",
+    "Copy",
+    "Cycle",
     "Draw",
+    "FlipFlop",
+    "FuzzyRecall",
+    "Group",
+    "Induction",
     "MixedLengths",
+    "ModularAddition",
     "Parity",
     "Pool",
     "Recall",
+    "Reverse",
     "SelectiveCopy",
+    "Sort",
+    "Stack",
     "SymbolicTask",
     "Task",
+    "TestedLonger",
     "Text",
     "Tokenizer",
     "distinct",

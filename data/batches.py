@@ -10,6 +10,7 @@ from data import noise
 from data.task import UNSCORED, Batch, Draw, Task
 
 _ORDER = -1  # keeps the shuffle's random numbers apart from a task's
+_SORTED_AT_ONCE = 2**22
 
 
 class Batches:
@@ -43,7 +44,7 @@ class Batches:
         slots = slots.view(-1, 1, self.batch_size)
         index = slots.clamp(max=self.size - 1)
         if self.shuffle:
-            index = self._order(epoch)[:, index[:, 0]].transpose(0, 1)
+            index = self._order(epoch)[:, index[:, 0]].transpose(0, 1).long()
         grid = torch.broadcast_tensors(self.seeds[:, None], index, slots // self.batch_size, slots % self.batch_size)
         flat = self.task.examples(Draw(self.split, self.training, epoch, *(axis.flatten() for axis in grid)))
         tokens, targets = (part.unflatten(0, grid[0].shape) for part in flat)
@@ -52,5 +53,7 @@ class Batches:
     def _order(self, epoch: int) -> Tensor:
         if epoch not in self._shuffled:
             examples = torch.arange(self.size, device=self.seeds.device)
-            self._shuffled = {epoch: noise.key(self.seeds[:, None], _ORDER, epoch, examples).argsort()}
+            groups = self.seeds[:, None].split(max(1, _SORTED_AT_ONCE // self.size))
+            orders = [noise.key(seeds, _ORDER, epoch, examples).argsort().int() for seeds in groups]
+            self._shuffled = {epoch: torch.cat(orders)}
         return self._shuffled[epoch]

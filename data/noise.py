@@ -30,3 +30,14 @@ def key(first: Tensor, *rest: Tensor | int) -> Tensor:
 def integers(keys: Tensor, high: int, count: int) -> Tensor:
     """(N,) -> (N, count) integers from 0 to `high` - 1."""
     return _shift(scramble(keys[:, None] ^ torch.arange(count, device=keys.device)), 1) % high
+
+
+def without_replacement(keys: Tensor, high: int, count: int) -> Tensor:
+    """(N,) -> (N, count) different integers below `high`, in a random order."""
+    if count * count > 16 * high:
+        return integers(keys, 2**62, high).argsort()[:, :count]
+    # Cheaper for a few of many: the i-th is drawn among the `high` - i that remain, and steps over those before it.
+    chosen = integers(keys, 2**62, count) % (high - torch.arange(count, device=keys.device))
+    for i in reversed(range(count - 1)):
+        chosen[:, i + 1 :] += chosen[:, i + 1 :] >= chosen[:, i, None]
+    return chosen

@@ -1,4 +1,4 @@
-"""The loss and the accuracies of a model whose answer ends its input."""
+"""The loss and the accuracies of a model on the scored positions of its input."""
 
 from typing import Any
 
@@ -30,12 +30,15 @@ def summed_loss(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class AnswerObjective(nn.Module):
-    """Cross-entropy on the scored positions. With `fast=False` it takes no shortcuts."""
+    """Cross-entropy on the scored positions. With `fast=False` it takes no shortcuts.
 
-    def __init__(self, model: nn.Module, fast: bool = True) -> None:
+    fed_back: whether the input after a scored position is its target.
+    """
+
+    def __init__(self, model: nn.Module, fast: bool = True, fed_back: bool = True) -> None:
         super().__init__()
         self.model: Any = model
-        self.fast = fast
+        self.fast, self.fed_back = fast, fed_back
 
     def forward(self, tokens: Tensor, targets: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
         logits = tail_logits(self.model, tokens, targets.shape[1], self.fast)
@@ -43,14 +46,16 @@ class AnswerObjective(nn.Module):
         if self.training:
             return scores
 
-        forced, scored = logits.argmax(-1), targets != UNSCORED
+        forced = logits.argmax(-1)
         # Greedy decoding sees the true prefix until its first mistake, so both are right on the same problems.
         answer = forced if self.fast else self._decode(tokens, targets)
+        return scores | self._accuracies(answer, forced, targets)
+
+    def _accuracies(self, answer: Tensor, forced: Tensor, targets: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
+        scored = targets != UNSCORED
         problems = scored.any(1)
         solved = ((answer == targets) | ~scored).all(1) & problems
-        scores["accuracy"] = (solved.sum(), problems.sum())
-        scores["digit_accuracy"] = ((forced == targets).sum(), scored.sum())
-        return scores
+        return {"accuracy": (solved.sum(), problems.sum()), "digit_accuracy": ((forced == targets).sum(), scored.sum())}
 
     def _decode(self, tokens: Tensor, targets: Tensor) -> Tensor:
         """One position at a time, with the model's own choice wherever the input would hold the right answer."""
@@ -58,6 +63,6 @@ class AnswerObjective(nn.Module):
         choices = []
         for end, target in enumerate(targets.unbind(1), start):
             choices.append(greedy(self.model, tokens[:, :end], 1)[:, 0])
-            if end < tokens.shape[1]:
+            if self.fed_back and end < tokens.shape[1]:
                 tokens[:, end] = choices[-1].where(tokens[:, end] == target, tokens[:, end])
         return torch.stack(choices, dim=1)

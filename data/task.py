@@ -55,7 +55,11 @@ class Task(Protocol):
     - `evaluated`, like `splits`, to evaluate fewer examples than a split has;
     - `stored`, the text of files to keep in each run, which its constructor gets back when the run is loaded;
     - `whole(split)`, for a count model, if that is not simply all of the split's examples;
-    - `notes`, for the user.
+    - `notes`, for the user;
+    - `floor` and `target_floor`, the best accuracy without the task's skill, for whole answers and for each target;
+    - `prompt_length`, if an input is a prompt and then its answer, fed back;
+    - `has_length = False`, if n means nothing to it;
+    - `probe_targets(tokens)` and `error_groups(tokens)`, for `explain`.
     """
 
     vocab_size: int

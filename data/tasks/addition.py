@@ -22,6 +22,10 @@ def spell(numbers: Tensor, places: int) -> Tensor:
     return torch.stack([numbers // 10**place % 10 for place in reversed(range(places))], dim=-1)
 
 
+def _ascending(pairs: Tensor) -> Tensor:
+    return pairs.sort().values
+
+
 class Addition:
     """`n` numbers, of which two are added. The defaults are the paper's.
 
@@ -41,6 +45,8 @@ class Addition:
         digits: int = 2,
         split: Literal["ordered", "unordered"] = "ordered",
         validation: float = 0.0,
+        examples: int | None = None,
+        train_share: float = pool.TRAIN_SHARE,
     ) -> None:
         if n < 2:
             raise ValueError(f"n must be at least 2, for the two operands, not {n}")
@@ -51,14 +57,27 @@ class Addition:
         self.vocab_size, self.tail = len(self.symbols), digits + 1
         self.max_length = (n + 1) * digits + equals
         self.chance = 1 / self.base  # with one operand lost, the other's sum is one of so many
+        self.prompt_length, self.floor = n * digits + equals, self.chance
+        # The other operand gives the leading digit three times in four, and the earlier digits narrow each later one.
+        self.target_floor = (0.75 + sum(0.1 + 0.9 * 10**place / self.base for place in range(digits))) / self.tail
 
         if self.base**2 <= pool.SIZE:
             pairs = np.stack(np.divmod(np.random.RandomState(pool.SEED).permutation(self.base**2), self.base), axis=1)
         else:
             pairs = pool.distinct(lambda random, count: random.randint(self.base, size=(count, 2)), self.base**2)
         twins = pairs.min(1).astype("int64") * self.base + pairs.max(1) if split == "unordered" else None
-        self.pool = pool.Pool(pairs, validation, twins)
+        self.pool = pool.Pool(
+            pairs,
+            validation,
+            twins,
+            examples=examples,
+            train_share=train_share,
+            more=pool.strings(self.base, 2) if self.base**2 > pool.SIZE else None,
+            canonical=_ascending if split == "unordered" else None,
+        )
         self.splits: Mapping[str, int] = self.pool.splits
+        if self.pool.evaluated != self.splits:
+            self.evaluated = self.pool.evaluated
 
     def examples(self, draw: Draw) -> Batch:
         pairs = self.pool.take(draw)

@@ -1,11 +1,14 @@
 """Multi-query associative recall: n keys with their values, then every key again, to be followed by its value."""
 
+import functools
 import math
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from data.pool import Pool, distinct
+from data import floors, noise
+from data.pool import TRAIN_SHARE, Pool, distinct
 from data.symbolic import SymbolicTask
 from data.task import UNSCORED, Batch, Draw
 
@@ -13,10 +16,18 @@ from data.task import UNSCORED, Batch, Draw
 class Recall(SymbolicTask):
     """A test problem's table is in no training problem. Both orders of its keys are drawn afresh at each use."""
 
-    def __init__(self, n: int, keys: int = 32, values: int = 10, validation: float = 0.0) -> None:
+    def __init__(
+        self,
+        n: int,
+        keys: int = 32,
+        values: int = 10,
+        validation: float = 0.0,
+        examples: int | None = None,
+        train_share: float = TRAIN_SHARE,
+    ) -> None:
         if n > keys:
             raise ValueError(f"n={n} needs as many keys, and there are {keys}; raise task.keys")
-        self.n, self.values = n, values
+        self.n, self.keys, self.values = n, keys, values
 
         def tables(random: np.random.RandomState, count: int) -> np.ndarray:
             chosen = (
@@ -24,9 +35,20 @@ class Recall(SymbolicTask):
             )  # sorted: one form for a table
             return np.stack([chosen, random.randint(values, size=(count, n))], axis=-1)
 
-        pool = Pool(distinct(tables, possible=math.comb(keys, n) * values**n), validation)
+        rows = distinct(tables, possible=math.comb(keys, n) * values**n)
+        pool = Pool(rows, validation, examples=examples, train_share=train_share, more=self._more_tables)
         symbols = [*map(str, range(values)), *(f"k{key}" for key in range(keys))]
         super().__init__(pool, symbols, max_length=4 * n - 1, tail=2 * n - 1, chance=(1 / values) ** n)
+        # Guessing among the values not yet used gets one order right of each collection of values.
+        self.floor = math.comb(n + values - 1, n) / values**n
+
+    @functools.cached_property
+    def target_floor(self) -> float:
+        return float(floors.commonest_shown(self.values, self.n).mean())
+
+    def _more_tables(self, seeds: Tensor) -> Tensor:
+        chosen = noise.without_replacement(seeds, self.keys, self.n).sort().values + self.values
+        return torch.stack([chosen, noise.integers(noise.key(seeds, 1), self.values, self.n)], dim=-1)
 
     def examples(self, draw: Draw) -> Batch:
         table = self.pool.take(draw)  # (N, n, 2)

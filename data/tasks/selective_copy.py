@@ -2,7 +2,7 @@
 
 import torch
 
-from data.pool import Pool, distinct
+from data.pool import TRAIN_SHARE, Pool, distinct, strings
 from data.symbolic import SymbolicTask
 from data.task import Batch, Draw
 
@@ -12,10 +12,19 @@ BLANK, CUE = 10, 11
 class SelectiveCopy(SymbolicTask):
     """The digits of a test problem are in no training problem. Their places are drawn afresh at each use."""
 
-    def __init__(self, n: int, digits: int = 4, validation: float = 0.0) -> None:
+    def __init__(
+        self,
+        n: int,
+        digits: int = 4,
+        validation: float = 0.0,
+        examples: int | None = None,
+        train_share: float = TRAIN_SHARE,
+    ) -> None:
         self.n, self.digits = n, digits
-        strings = distinct(lambda random, count: random.randint(10, size=(count, digits)), possible=10**digits)
-        super().__init__(Pool(strings, validation), "0123456789.:", n + 2 * digits, tail=digits, chance=0.1**digits)
+        rows = distinct(lambda random, count: random.randint(10, size=(count, digits)), possible=10**digits)
+        pool = Pool(rows, validation, examples=examples, train_share=train_share, more=strings(10, digits))
+        super().__init__(pool, "0123456789.:", n + 2 * digits, tail=digits, chance=0.1**digits)
+        self.prompt_length, self.floor, self.target_floor = n + digits + 1, self.chance, 0.1
 
     def examples(self, draw: Draw) -> Batch:
         answer = self.pool.take(draw)

@@ -1,0 +1,12 @@
+defaults:
+  - override /protocol@_global_.protocol: fair
+
+_target_: data.Group
+group: s3  # z2, z5, s3, a5 or s5
+examples: null
+train_share: 0.9
+
+meta:
+  limits:
+    examples: [1, 20000000]
+    train_share: [0.01, 0.99]
