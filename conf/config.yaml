@@ -13,6 +13,11 @@ seeds: 1
 precision: auto
 fast: true
 init: null
+stop_at: null
+evaluate_every: null
+optimizer: adamw
+callbacks: null
+logger: null
 
 out: runs
 accelerator: auto
@@ -21,6 +26,7 @@ nodes: auto
 workers: auto
 threads: auto
 pack: auto
+compile: false
 keep: all
 save_seconds: 20
 plugins: null

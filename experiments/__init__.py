@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from experiments.common.errors import UserError
 
 if TYPE_CHECKING:
+    from experiments.api import train, tune
     from experiments.items.workflow import draft_items
     from experiments.language.models import load_model
     from experiments.reporting.figures import accuracy_figure, learning_curves
@@ -24,11 +25,15 @@ __all__ = [
     "load_results",
     "load_run",
     "setting_figure",
+    "train",
+    "tune",
     "write_report",
 ]
 
 # Imported on first use, so that `--help` waits for neither torch nor pandas.
 _HOMES = {
+    "train": "api",
+    "tune": "api",
     "LoadedRun": "runs.loading",
     "load_run": "runs.loading",
     "draft_items": "items.workflow",

@@ -20,6 +20,7 @@ from pathlib import Path
 import pandas as pd
 
 from experiments.commands import main as decoylab
+from experiments.runs import packs
 from experiments.runs.checkpoint import Checkpoint
 from experiments.runs.folder import find_runs
 from experiments.runs.record import Record
@@ -47,8 +48,7 @@ def check(out: Path) -> list[Record]:
         assert record
         if run.checkpoint.exists():
             Checkpoint.load(run.checkpoint, record.cell.key, [record.seed])
-        if (pack := run.pack_checkpoint(record)) and record.pack:
-            Checkpoint.load(pack, record.cell.key, record.pack.seeds)
+        packs.load(run, record)
         for table in run.path.glob("*.csv"):
             assert table.read_text().endswith("\n") and pd.read_csv(table)["loss"].notna().all(), table
         records.append(record)
@@ -97,7 +97,7 @@ def main() -> int:
     args = parser.parse_args()
     words = [*SMALL.split(), f"epochs={2 * args.kills}", *args.overrides]
     moments = random.Random(args.seed)
-    PROCESSES.set_forkserver_preload(["experiments.commands.sweep", "experiments.training.runner", "torch._dynamo"])
+    PROCESSES.set_forkserver_preload(["experiments.api", "experiments.training.runner", "torch._dynamo"])
 
     with tempfile.TemporaryDirectory() as scratch:
         unbroken, broken = Path(scratch, "unbroken"), Path(scratch, "broken")

@@ -2,6 +2,7 @@ import os
 
 # Before torch is imported: the tests run in parallel, and start processes of their own.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["ATEN_CPU_CAPABILITY"] = "avx2"  # so that precision=auto is fp32 on every processor
 os.environ.pop("DECOYLAB_SITE", None)
 
 import pytest

@@ -11,16 +11,23 @@ from pathlib import Path
 from experiments import load_run
 from experiments.commands import main
 from experiments.runs.folder import find_runs
+from experiments.spec import catalog
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 PLUGINS = f"plugins={FIXTURES / 'plugins'}"
-SMALL = "n=3 batch_size=1000 epochs=2 accelerator=cpu"  # nine steps in an epoch
+SMALL = "n=3 batch_size=1000 epochs=2 accelerator=cpu pack=1"  # nine steps in an epoch
 NETWORKS = ["attention_rnn", "ffn", "gpt", "gru", "lstm", "mingru", "rnn"]
 PUZZLES = ["addition", "parity", "recall", "selective_copy"]
 TINY = {"gpt": "model=gpt model.width=8 model.heads=2 model.layers=1 model.mlp=16"} | {
     name: f"model={name} model.width=4 model.hidden=8" for name in NETWORKS if name != "gpt"
 }
+MIXERS = list(catalog.choices("mixer"))
+DECODERS = ["llama", *MIXERS]
+TINY |= {name: f"model={name} model.width=16 model.heads=2 model.layers=1 model.mlp=16" for name in DECODERS}
+EVERY_NETWORK = [*sorted(set(catalog.choices("model")) - {"ngram"}), *MIXERS]
+TINY |= {name: f"model={name} model.width=8 size=3000" for name in EVERY_NETWORK if name not in TINY}
+FEW = "task.examples=256 batch_size=64"  # four steps in an epoch
 GPT, GRU = TINY["gpt"], TINY["gru"]
 
 
@@ -92,15 +99,16 @@ def wait_until(condition, seconds=240):
 
 def signal_at_step(monkeypatch, step, number=signal.SIGTERM):
     """Sends this process a real signal when training reaches `step`, once."""
-    from experiments.training.stepping import Stepper
+    from experiments.training import loop
 
-    advance = Stepper.advance
+    take_step = loop.Loop.take_step
 
-    def interrupted(self, count):
-        losses = advance(self, min(count, step - self.state.step))
+    def interrupted(self, batch):
+        losses = take_step(self, batch)
         if self.state.step == step:
-            monkeypatch.setattr(Stepper, "advance", advance)
+            monkeypatch.setattr(loop.Loop, "take_step", take_step)
             signal.raise_signal(number)
         return losses
 
-    monkeypatch.setattr(Stepper, "advance", interrupted)
+    monkeypatch.setattr(loop, "SPAN_SECONDS", 0)
+    monkeypatch.setattr(loop.Loop, "take_step", interrupted)

@@ -6,6 +6,9 @@ attention: 64  # the width of the scoring network
 init: torch  # or chrono
 
 meta:
+  family: attention_rnn
+  protocols:  # its defaults under each. `decoylab tune` chose the fair rate: see results/gap
+    fair: {lr: 1.5e-3, model.init: chrono}
   dials: [hidden]
   limits:
     hidden: [1, 65536]

@@ -5,6 +5,11 @@ layers: 1
 window: null  # the whole problem
 
 meta:
+  family: ffn
+  protocols:  # its defaults under each. `decoylab tune` chose the fair rate: see results/gap
+    fair: {lr: 6.5e-3}
+    text: {model.window: 16}
+    finetune: {model.window: 32}
   dials: [hidden]
   limits:
     hidden: [1, 65536]

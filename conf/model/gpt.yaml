@@ -8,6 +8,7 @@ positions: learned  # or sinusoidal, rotary, none
 position_std: 0.0  # of learned positions at the start
 gelu: erf  # or tanh, as in GPT-2
 tied: false  # true shares the embedding with the head, as in GPT-2
+mixers: [attention]  # from conf/mixer, cycled over the layers
 conv: 0  # the length of a short convolution before every mixer; 0 for none
 norm: layer  # or rms
 norm_eps: 1.0e-5
@@ -17,7 +18,14 @@ kv_heads: null  # fewer than heads makes groups of heads share keys and values
 rope_base: 10000.0  # of rotary positions
 
 meta:
+  family: gpt
+  protocols:  # its defaults under each. `decoylab tune` chose the fair rate: see results/gap
+    fair: {lr: 6.5e-4, model.position_std: 0.02}
+    text: {model.position_std: 0.02, model.dropout: 0.0}
+    finetune: {model.position_std: 0.02}
   dials: [layers, mlp]  # turned in this order until `size` is met
+  with_mixers: {layers: 2, dials: [width, mlp]}  # any others are compared at equal depth
+  multiples: {width: '${times:2,${...heads}}'}
   limits:
     layers: [1, 256]
     width: [1, 8192]
@@ -34,6 +42,7 @@ meta:
     position_std: 0.0
     gelu: erf
     tied: false
+    mixers: [attention]
     conv: 0
     norm: layer
     norm_eps: 1.0e-5

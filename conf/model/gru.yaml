@@ -5,6 +5,9 @@ layers: 1
 init: torch  # or chrono
 
 meta:
+  family: gru
+  protocols:  # its defaults under each. `decoylab tune` chose the fair rate: see results/gap
+    fair: {lr: 3.0e-3, model.init: chrono}
   dials: [hidden]
   limits:
     hidden: [1, 16384]

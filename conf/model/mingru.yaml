@@ -5,6 +5,9 @@ layers: 2
 init: torch  # or chrono
 
 meta:
+  family: mingru
+  protocols:  # its defaults under each. `decoylab tune` chose the fair rate: see results/gap
+    fair: {lr: 3.0e-3, model.init: chrono}
   dials: [hidden]
   limits:
     hidden: [1, 65536]

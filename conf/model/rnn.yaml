@@ -6,6 +6,9 @@ activation: tanh  # or sigmoid
 init: torch  # or orthogonal
 
 meta:
+  family: rnn
+  protocols:  # its defaults under each. `decoylab tune` chose the fair rate: see results/gap
+    fair: {lr: 3.0e-4, model.init: orthogonal}
   dials: [hidden]
   limits:
     hidden: [1, 16384]

@@ -8,6 +8,7 @@ protocol:
   shuffle: true
   warmup_targets: 0
   warmup_steps: 10
+  schedule: cosine
   cosine_epochs: ${epochs}
   floor: 0.1
   betas: [0.9, 0.999]
@@ -16,10 +17,7 @@ protocol:
   validation: 0.1
 
   meta:
+    family: finetune
     exceptions:
-      - when: {model: [gpt], start: [scratch]}
-        set: {model.position_std: 0.02}
-      - when: {model: [ffn], start: [scratch]}
-        set: {model.window: 32}
       - when: {start: [large]}
         set: {lr: 1.0e-4, epochs: 4}

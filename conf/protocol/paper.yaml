@@ -6,6 +6,7 @@ batch_size: 128
 protocol:
   shuffle: false
   warmup_targets: 1024
+  schedule: cosine
   cosine_epochs: 50
   floor: 0.1
   betas: [0.9, 0.95]
@@ -15,11 +16,12 @@ protocol:
   validation: 0.0
 
   meta:
+    family: paper
     implied: {warmup_steps: 0, validation: 0.0}
     record: [20, 50]  # epoch counts that get a result in passing
     exceptions:
       # The paper ran these on two GPUs. Each rank counted only its own digits, which doubled the schedule.
-      - when: {model: [gpt, rnn], size: [full]}
+      - when: {family: [gpt, rnn], size: [full]}
         set:
           batch_size: 256
           protocol.shuffle: true

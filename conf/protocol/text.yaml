@@ -8,6 +8,7 @@ protocol:
   shuffle: true
   warmup_targets: 0
   warmup_steps: 30
+  schedule: cosine
   cosine_epochs: ${epochs}
   floor: 0.05
   betas: [0.9, 0.95]
@@ -16,13 +17,8 @@ protocol:
   validation: 0.0  # the task has its own validation part
 
   meta:
+    family: text
     exceptions:
-      - when: {model: [gpt], start: [scratch]}
-        set: {model.position_std: 0.02, model.dropout: 0.0}
-      - when: {model: [ffn], start: [scratch]}
-        set: {model.window: 16}
-      - when: {model: [ngram]}
-        set: {epochs: 1}
       - when: {task.tokenizer: [gpt2]}  # 50,257 logits a token
         set: {epochs: 1, batch_size: 8}
       - when: {start: [small]}

@@ -48,9 +48,9 @@ def _peak(gpu: bool) -> int:
 
 def baseline(case: Case, workers: int) -> Timing:
     from experiments.benchmark import plain
-    from experiments.training.fitting import quiet
+    from experiments.common.notices import plain_warnings, quiet_libraries
 
-    with quiet():
+    with plain_warnings(), quiet_libraries():
         seconds = plain.seconds(case.model, case.size, case.n, case.epochs, workers)
     return Timing(seconds, seconds, _peak(case.gpu))
 
@@ -63,7 +63,7 @@ def _show_notes(event: Event) -> None:
 def ours(case: Case, seeds: int) -> Timing:
     """The real command's route, at the baseline's batch size."""
     from experiments.config.plan import make_plan
-    from experiments.launching.local import run_locally
+    from experiments.launching.local import Machine
     from experiments.training.ranks import Ranks
 
     with tempfile.TemporaryDirectory() as out:
@@ -73,9 +73,9 @@ def ours(case: Case, seeds: int) -> Timing:
         )
         (job,) = plan.jobs
         began = time.perf_counter()
-        run_locally([job], plan.options, Ranks(), _show_notes)
+        Machine(plan.options).run([job], Ranks(), _show_notes)
         whole = (time.perf_counter() - began) / seeds
-        record = job.record(0)
+        record = job.runs[0].record()
         if not (result := record.result(case.epochs)):
             raise UserError(f"{job.title} did not finish: {record.error}")
     return Timing(result.train_seconds, whole, _peak(case.gpu))
@@ -83,9 +83,9 @@ def ours(case: Case, seeds: int) -> Timing:
 
 def arithmetic(case: Case) -> int:
     from experiments.config.plan import make_plan
-    from experiments.training.compute import epoch_flops
+    from experiments.training.hardware import Hardware
+    from experiments.training.probe import Probe
 
     out = tempfile.gettempdir()  # planning writes nothing
-    return epoch_flops(
-        make_plan([f"model={case.model}", f"size={case.size}", f"n={case.n}", f"out={out}"]).jobs[0].cell
-    )
+    plan = make_plan([f"model={case.model}", f"size={case.size}", f"n={case.n}", f"out={out}"])
+    return Probe(plan.jobs[0].cell, plan.options, Hardware.choose(False, "32-true")).epoch_flops

@@ -9,6 +9,8 @@ import sys
 from collections.abc import Sequence
 
 from experiments.common.errors import UserError, cause, nearest
+from experiments.common.notices import plain_warnings
+from experiments.common.signals import Stopped
 from experiments.common.terminal import complain, say
 
 COMMANDS = {
@@ -46,7 +48,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0
         if command not in COMMANDS:
             raise UserError(f"{command} is not a command. {nearest(command, COMMANDS)}")
-        return importlib.import_module(f"{__name__}.{command}").main(words)
+        with plain_warnings():
+            return importlib.import_module(f"{__name__}.{command}").main(words)
+    except Stopped as stopped:
+        return stopped.status
     except UserError as error:
         complain(str(error))
         return 2

@@ -8,7 +8,6 @@ from experiments.commands import train_help
 from experiments.common import signals
 from experiments.common.errors import UserError, nearest
 from experiments.common.terminal import say
-from experiments.launching import allocation
 
 FLAGS = ("-m", "--multirun", "--resolve", "-c", "--cfg", "-h", "--help")
 
@@ -18,26 +17,22 @@ def main(words: Sequence[str]) -> int:
         train_help.show(words)
         return 0
     overrides, show_config = split_flags(words)
-    with signals.restored():
-        signals.listen(signals.WARNINGS)
-        from experiments.commands import sweep  # imports torch
+    with signals.listening(signals.WARNINGS):
+        from experiments import api  # imports torch
+        from experiments.commands.outcome import conclude
+        from experiments.config.overrides import parse
         from experiments.config.plan import make_plan
 
-        try:
-            plan = make_plan(overrides)
-        except UserError:
-            if allocation.is_follower():  # rank 0 says the same
-                return 0
-            raise
         if not show_config:
-            return sweep.carry_out(plan)
-        options = plan.options.model_dump(mode="json")
-        for i, job in enumerate(plan.jobs):
-            settings = job.cell.settings.model_dump()
-            extent = {"epochs": job.epochs[-1], "seed": job.seeds[0], "seeds": len(job.seeds)}
-            tags = settings.pop("tags")
-            say(yaml.safe_dump(settings | extent | tags | options, sort_keys=False, explicit_start=i > 0).rstrip())
-        return 0
+            return conclude(api.carry_out(parse(overrides)))
+        plan = make_plan(overrides)
+    options = plan.options.model_dump(mode="json")
+    for i, job in enumerate(plan.jobs):
+        settings = job.cell.settings.model_dump()
+        wanted = {"epochs": job.epochs[-1], "seed": job.seeds[0], "seeds": len(job.seeds)}
+        tags = settings.pop("tags")
+        say(yaml.safe_dump(settings | wanted | tags | options, sort_keys=False, explicit_start=i > 0).rstrip())
+    return 0
 
 
 def split_flags(words: Sequence[str]) -> tuple[list[str], bool]:

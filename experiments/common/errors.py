@@ -9,6 +9,10 @@ class UserError(Exception):
     """A problem that the user can mend. The message names the cause and the fix."""
 
 
+class UnusableGPU(UserError):
+    """The GPU is there, but this process cannot have it."""
+
+
 @contextlib.contextmanager
 def refusing(prefix: str = "") -> Iterator[None]:
     """The libraries below `experiments` word their refusals as ValueErrors."""

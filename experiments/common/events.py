@@ -20,11 +20,16 @@ class Note:
 
 
 @dataclass(frozen=True)
+class Warned:
+    text: str
+
+
+@dataclass(frozen=True)
 class Ended:
     title: str
     runs: list[Path]
     error: str | None = None
 
 
-Event = Tick | Note | Ended
+Event = Tick | Note | Warned | Ended
 Emit = Callable[[Event], None]

@@ -31,8 +31,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_all(folder: Path, contents: Mapping[str, bytes | str]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         replace(folder / name, content)
 
 

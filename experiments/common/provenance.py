@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]  # holds the top-level packages
+PACKAGES = ("conf", "data", "experiments", "generation", "mingpt", "ngram", "rnn")
 COMMIT_VARIABLE = "DECOYLAB_COMMIT"  # for a copy of the code, which has no repository
 
 

@@ -6,11 +6,24 @@ import threading
 from collections.abc import Iterator
 from types import FrameType
 
-# SLURM's warning before the time limit. Windows has neither.
-WARNINGS = tuple(getattr(signal, name) for name in ("SIGUSR1", "SIGUSR2") if hasattr(signal, name))
-STOPS = (signal.SIGTERM, signal.SIGINT, *WARNINGS)
+
+def _those_that_exist(*names: str) -> tuple[int, ...]:
+    return tuple(getattr(signal, name) for name in names if hasattr(signal, name))
+
+
+WARNINGS = _those_that_exist("SIGUSR1", "SIGUSR2")  # SLURM's, before the time limit
+STOPS = (*_those_that_exist("SIGTERM", "SIGINT", "SIGHUP"), *WARNINGS)
+BROKEN_PIPE = 13  # SIGPIPE's number. Python raises an error in its place
 
 _received: list[int] = []
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal ended the work, which is saved."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__("stopped, with the work saved")
+        self.status = 128 + number
 
 
 def received() -> int:
@@ -24,27 +37,28 @@ def note(number: int, _frame: FrameType | None = None) -> None:
     _received.append(number)
 
 
+def are_heard() -> bool:
+    """Whether something is at work that will save and stop when a signal is noted."""
+    return signal.getsignal(signal.SIGINT) is note
+
+
 def listen(numbers: tuple[int, ...] = STOPS) -> None:
     if threading.current_thread() is threading.main_thread():
         for number in numbers:
-            signal.signal(number, note)
-
-
-def release() -> None:
-    """With nothing left to save, TERM and INT act at once again."""
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+            under_nohup = signal.Signals(number).name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN
+            if not under_nohup:
+                signal.signal(number, note)
 
 
 @contextlib.contextmanager
-def restored() -> Iterator[None]:
+def listening(numbers: tuple[int, ...] = STOPS) -> Iterator[None]:
     """Puts the earlier handlers back afterwards, and forgets what was received."""
     earlier = {number: signal.getsignal(number) for number in STOPS}
     try:
+        listen(numbers)
         yield
     finally:
         _received.clear()
         for number, handler in earlier.items():
-            if signal.getsignal(number) is not handler:
+            if handler is not None and signal.getsignal(number) is not handler:
                 signal.signal(number, handler)

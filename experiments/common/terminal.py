@@ -1,9 +1,13 @@
 """Printing, with users' text kept as text."""
 
 import contextlib
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TextIO
+
+from experiments.common import signals
 
 _UNSAFE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -13,16 +17,26 @@ def harmless(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match.group())[1:-1], text)
 
 
+def _write(text: str, stream: TextIO) -> None:
+    try:
+        print(harmless(text), file=stream, flush=True)
+    except OSError:  # the reader, such as `head` or a closed terminal, has gone
+        if not signals.are_heard():
+            raise
+        signals.note(signals.BROKEN_PIPE)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def say(text: str = "") -> None:
-    print(harmless(text), flush=True)
+    _write(text, sys.stdout)
 
 
 def warn(text: str) -> None:
-    print(harmless(f"warning: {text}"), file=sys.stderr, flush=True)
+    _write(f"warning: {text}", sys.stderr)
 
 
 def complain(text: str) -> None:
-    print(harmless(f"error: {text}"), file=sys.stderr, flush=True)
+    _write(f"error: {text}", sys.stderr)
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

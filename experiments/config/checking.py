@@ -1,5 +1,6 @@
 """Checking values against their types and limits, with errors in the command line's own terms."""
 
+import functools
 import inspect
 import math
 import re
@@ -11,7 +12,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from experiments.common.errors import UserError, nearest
-from experiments.spec.building import SUPPLIED, target
+from experiments.spec.building import LENGTHS, SUPPLIED, target
+from experiments.spec.catalog import NOT_ARGUMENTS
+from experiments.spec.plugins import targets_in
 from experiments.spec.settings import Component, spelt
 
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -44,29 +47,57 @@ def _explain(name: str, value: Any, error: ValidationError, field: str | None = 
     return f"{name}={spelt(value)[:80]}: {text}. {hint if hint.startswith('Did') else ''}".strip()
 
 
-def checked_component(group: str, section: Mapping[str, Any], plugins: Path | None) -> Component:
+def checked_arguments(group: str, name: str, section: Mapping[str, Any], plugins: Path | None) -> dict[str, Any]:
     """Types come from the constructor's annotations, and ranges from `meta.limits` in the YAML file."""
-    make = target(group, section["name"], plugins)
-    parameters = inspect.signature(make).parameters
-    hints = typing.get_type_hints(make.__init__ if inspect.isclass(make) else make)
+    make, meta = target(group, name, plugins), section.get("meta", {})
+    arguments = {key: value for key, value in section.items() if key not in NOT_ARGUMENTS}
+    if not callable(make):  # an object that is already built
+        return arguments
+    prefix = f"{group}." if group in ("model", "task", "optimizer") else f"{group}.{name}."
+    parameters, hints = inspect.signature(make).parameters, _hints(make)
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    meta = section.get("meta", {})
-    arguments = {key: value for key, value in section.items() if key not in ("name", "_target_", "meta")}
-    for key, value in arguments.items():
-        name = f"{group}.{key}"
-        if name == "task.min_n":  # no constructor's argument: planning checks it against n
+    supplied = set(SUPPLIED.get(group, ())) - {"prompt_length"}
+    for key, value in list(arguments.items()):
+        if group == "task" and key in LENGTHS and key not in parameters:
+            continue  # planning checks them against n
+        if key in supplied or not (key in parameters or takes_any):
+            known = {prefix + other for other in parameters if other not in SUPPLIED.get(group, ())}
+            hint = f"Use {key}." if key == "lr" else nearest(prefix + key, known) if known else "It has none."
+            raise UserError(f"{prefix}{key}: there is no such setting for {group}={name}. {hint}")
+        is_built = any(targets_in(value)) or (key == "mixers" and "with_mixers" in meta)
+        if is_built or (value is None and key in meta.get("dials", ())):
             continue
-        if key in SUPPLIED or not (key in parameters or takes_any):
-            known = {f"{group}.{other}" for other in parameters if other not in SUPPLIED}
-            raise UserError(f"{name}: there is no such setting for {group}={section['name']}. {nearest(name, known)}")
-        if value is None and key in meta.get("dials", ()):
-            continue  # left to the search
-        rules = ConfigDict(strict=True, arbitrary_types_allowed=True)
-        try:
-            arguments[key] = value = TypeAdapter(hints.get(key, Any), config=rules).validate_python(value)
-        except ValidationError as error:
-            raise UserError(_explain(name, value, error)) from None
+        arguments[key] = value = _typed(prefix + key, value, hints.get(key, Any))
         low, high = meta.get("limits", {}).get(key, (-math.inf, math.inf))
         if isinstance(value, int | float) and not low <= value <= high:
-            raise UserError(f"{name}={value}: must be a number from {low:,} to {high:,}.")
-    return Component(name=section["name"], **arguments)
+            raise UserError(f"{prefix}{key}={value}: must be a number from {low:,} to {high:,}.")
+    return arguments
+
+
+def checked_component(group: str, section: Mapping[str, Any], plugins: Path | None) -> Component:
+    arguments = {key: value for key, value in section.items() if key != "name"}
+    return Component(name=section["name"], **checked_arguments(group, section["name"], arguments, plugins))
+
+
+@functools.lru_cache(maxsize=256)
+def _hints(make: Any) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(make.__init__ if inspect.isclass(make) else make)
+    except NameError:  # an annotation that only a type checker can see
+        return {}
+
+
+@functools.lru_cache(maxsize=256)
+def _adapter(hint: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(hint, config=ConfigDict(strict=True, arbitrary_types_allowed=True))
+
+
+def _typed(name: str, value: Any, hint: Any) -> Any:
+    try:
+        if isinstance(value, list) and "tuple" in str(hint).lower():  # YAML has only lists
+            return value
+        return _adapter(hint).validate_python(value)
+    except ValidationError as error:
+        raise UserError(_explain(name, value, error)) from None
+    except (TypeError, RuntimeError):  # pydantic cannot check against such an annotation
+        return value

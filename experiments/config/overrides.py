@@ -1,9 +1,11 @@
-"""Hydra's override syntax, read into the combinations of values that a command asks for."""
+"""Hydra's override syntax and Python's keywords, read into the combinations of values that they ask for."""
 
 import itertools
 import math
+import os
+import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,14 +14,16 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Override, QuotedString
 
 from experiments.common.errors import UserError
-from experiments.spec import catalog
-from experiments.spec.settings import size_name
+from experiments.spec import catalog, given
+from experiments.spec.settings import flatten, size_name
 
 MAX_COMBINATIONS = 10_000
 # Taken as typed: the grammar rejects brackets and accents, and splits commas.
 PATHS = ("out", "plugins", "launcher.site")
+HYDRA_PATHS = ("hydra.run.dir", "hydra.sweep.dir")
 INPUTS = ("task.path", "init")  # paths too, but part of what a run is
 TEXTS = ("task.text_column", "task.label_column")
+LISTS = ("model.mixers", "protocol.betas", "optimizer.betas", "callbacks", "logger", "launcher.setup")
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ def parse(words: Sequence[str]) -> Line:
         if not equals:
             raise UserError(f"{word}: expected name=value, with no spaces. See --help.")
         name = key.lstrip("+")
-        if name in (*PATHS, *INPUTS, *TEXTS):
+        if name in (*PATHS, *HYDRA_PATHS, *INPUTS, *TEXTS):
             line[name] = Typed([_as_typed(name, text)], added=key != name)
             continue
         try:
@@ -57,8 +61,58 @@ def parse(words: Sequence[str]) -> Line:
             ) from None
         if not values:
             raise UserError(f"{word}: this gives no values. A range stops before its second number.")
+        if key != name and "." not in name and len(parts := text.split(",")) == len(values):
+            # A label such as the version 1.10 is not the number 1.1.
+            values = [part if re.fullmatch(r"\d+\.\d+0", part) else v for part, v in zip(parts, values, strict=True)]
         line[name] = Typed([size_name(value) for value in values] if name == "size" else values, added=key != name)
     return line
+
+
+def read(words: Sequence[str], settings: Mapping[str, Any]) -> Line:
+    """A Python caller's overrides and keywords. A list sweeps, unless the setting is itself a list."""
+    for word in words:
+        if not isinstance(word, str):
+            raise UserError(f'{word!r}: give text such as "n=7", or a keyword such as n=7.')
+    line = parse(words)
+    for key, value in flatten(settings).items():
+        name = key.lstrip("+")
+        value = value.tolist() if hasattr(value, "tolist") else value  # numpy's arrays and numbers
+        if isinstance(value, os.PathLike) or (isinstance(value, str) and key == name):
+            line |= parse([f"{key}={os.fspath(value)}"])
+        elif name in (*PATHS, *INPUTS, *TEXTS) and not isinstance(value, list | tuple):
+            line |= parse([f"{key}={'null' if value is None else value}"])
+        else:
+            line[name] = Typed([_named(name, each) for each in _swept(name, value)], added=key != name)
+    return line
+
+
+def _swept(name: str, value: Any) -> list[Any]:
+    if not isinstance(value, list | tuple | range):
+        return [value]
+    if name in LISTS and not (value and all(isinstance(each, list | tuple) for each in value)):
+        return [value]
+    if not value:
+        raise UserError(f"{name} is an empty list. Give it one value or more.")
+    return list(value[: MAX_COMBINATIONS + 1])
+
+
+def _named(name: str, value: Any) -> Any:
+    """With the name that each class or object is given in its place."""
+    group = "model" if name == "model.mixers" else name
+    if isinstance(value, list | tuple):
+        if group not in ("callbacks", "logger"):
+            return [_named(name, each) for each in value]
+        earlier = [[type(other) for other in value[:i]].count(type(each)) for i, each in enumerate(value)]
+        return [v if isinstance(v, str) else given.register(group, v, k) for v, k in zip(value, earlier, strict=True)]
+    if name in (*PATHS, *INPUTS):
+        return _as_typed(name, str(value))
+    if isinstance(value, given.PLAIN):
+        return size_name(value) if name == "size" else value
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if group in ("model", "task", "optimizer", "callbacks", "logger"):
+        return given.register(group, value)
+    raise UserError(f"{name} cannot be a {type(value).__name__}. Give a number, text, or a list of them.")
 
 
 def _as_typed(name: str, text: str) -> Path | str | None:
@@ -73,7 +127,7 @@ def _as_typed(name: str, text: str) -> Path | str | None:
         path = Path(text).expanduser().absolute()
     except (RuntimeError, UnicodeError):
         raise UserError(f"{name}={text}: this is not a usable path. Write it out in full, in UTF-8.") from None
-    if name in TEXTS or (name == "init" and not path.exists()):  # then it may be a name on the hub
+    if name in (*TEXTS, *HYDRA_PATHS) or (name == "init" and not path.exists()):  # then it may be a name on the hub
         return text
     return path if name in PATHS else str(path)
 

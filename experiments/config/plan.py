@@ -1,74 +1,109 @@
 """A whole command line, as the runs that it asks for and the options for executing them."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from experiments.common.errors import UserError
-from experiments.config import composing, overrides
+from experiments.config import composing, habits, overrides
 from experiments.config.cells import Resolver
 from experiments.config.checking import checked, picked
-from experiments.runs.folder import cell_folders
-from experiments.runs.jobs import Job
-from experiments.spec import catalog
+from experiments.config.overrides import Line
+from experiments.runs.folder import run_path
+from experiments.runs.jobs import Job, Plan, PlannedRun
+from experiments.runs.tuned import tuned_rates
+from experiments.spec import building, catalog
 from experiments.spec.options import Options, Slurm
-from experiments.spec.settings import Cell
+from experiments.spec.settings import CellSpec, Wanted
 
 MAX_RUNS = 100_000
+VIEW = ("x", "legend", "score")
 
 
-@dataclass(frozen=True)
-class Plan:
-    jobs: list[Job]  # everything that was asked for, finished or not
-    options: Options
-    report: str | None  # its name, if the command ends with one
-    view: dict[str, str]  # the x and legend of an extra figure in it
-    notes: list[str]
+def read_experiment(typed: Line) -> dict[str, Any]:
+    """The content of the experiment's file, if one is named."""
+    name = overrides.single(typed, "experiment")
+    return {} if name is None else catalog.read(catalog.locate("experiment", str(name), _plugins(typed)))
 
 
-def make_plan(words: Sequence[str]) -> Plan:
-    typed = overrides.parse(words)
+def _plugins(typed: Line) -> Path | None:
     plugins = overrides.single(typed, "plugins")
     if plugins and not plugins.is_dir():
         raise UserError(f"plugins={plugins}: there is no such folder.")
-    experiment = overrides.single(typed, "experiment")
+    return plugins
+
+
+def make_plan(asked: Sequence[str] | Line, lines: list[Line] | None = None) -> Plan:
+    """From overrides, as text or as read. `lines` stand in for an experiment's."""
+    building.forget()
+    typed = habits.translate(asked if isinstance(asked, dict) else overrides.parse(asked))
+    plugins, experiment = _plugins(typed), overrides.single(typed, "experiment")
+    view = {name: value for name, value in read_experiment(typed).items() if name in VIEW}
     typed.pop("experiment", None)
-    lines, view = [typed], {}
     if experiment is not None:
-        path = catalog.locate("experiment", str(experiment), plugins)
-        lines = overrides.narrow(overrides.experiment_lines(path), typed)
-        view = {name: str(value) for name, value in catalog.read(path).items() if name in ("x", "legend")}
+        written = overrides.experiment_lines(catalog.locate("experiment", str(experiment), plugins))
+        lines = [habits.translate(line) for line in written]
+    lines = overrides.narrow(lines, typed) if lines else [typed]
     options = _options(lines, plugins)
 
-    resolver = Resolver(plugins)
-    cells: dict[str, Cell] = {}
-    wanted: dict[tuple[str, int], set[int]] = {}
-    for values, added in overrides.combinations(lines):
-        cell, extent = resolver.resolve(values, added)
+    resolver = Resolver(options)
+    cells: dict[str, CellSpec] = {}
+    counts: dict[tuple[str, int], set[int]] = {}  # of epochs, for each run
+    for cell, wanted in _resolved(lines, resolver, options.out):
         cells.setdefault(cell.key, cell)
         if "task.path" in cell.inputs and options.out.is_relative_to(cell.settings.task.arguments["path"]):
             raise UserError(f"out={options.out} lies inside task.path, and would become part of the text. Move one.")
-        for seed in range(extent.seed, extent.seed + extent.seeds):
-            wanted.setdefault((cell.key, seed), set()).add(extent.epochs)
-        if len(wanted) > MAX_RUNS:
+        for seed in range(wanted.seed, wanted.seed + wanted.seeds):
+            counts.setdefault((cell.key, seed), set()).add(wanted.epochs)
+        if len(counts) > MAX_RUNS:
             raise UserError(f"this sweep has more than {MAX_RUNS:,} runs. Ask for fewer seeds, or split it up.")
 
-    together: dict[tuple[str, tuple[int, ...]], list[int]] = {}
-    for (key, seed), epochs in wanted.items():
-        together.setdefault((key, tuple(sorted(epochs))), []).append(seed)
-    folders = cell_folders(options.out, cells.values())
-    jobs = [
-        Job(cell=cells[key], folder=folders[key], seeds=sorted(seeds), epochs=list(epochs))
-        for (key, epochs), seeds in together.items()
-    ]
-    return Plan(jobs, options, experiment or ("sweep" if options.launcher else None), view, list(resolver.notes))
+    together: dict[tuple[str, tuple[int, ...]], list[PlannedRun]] = {}
+    for (key, seed), own in counts.items():
+        path, epochs = run_path(options.out, resolver.earlier.folders, cells[key], seed), tuple(sorted(own))
+        together.setdefault((key, epochs), []).append(PlannedRun(path, cells[key], seed, epochs))
+    jobs = [Job(tuple(sorted(runs, key=lambda run: run.seed))) for runs in together.values()]
+    notes = [*resolver.notes, *_notes(lines, list(cells.values()), experiment, plugins)]
+    return Plan(jobs, options, experiment or ("sweep" if options.launcher else None), view, notes)
 
 
-def _options(lines: list[overrides.Line], plugins: Path | None) -> Options:
+def _resolved(lines: list[Line], resolver: Resolver, out: Path) -> Iterator[tuple[CellSpec, Wanted]]:
+    tuned = tuned_rates(out)
+    for values, added in overrides.combinations(lines):
+        if values.get("lr") == "tuned":
+            values = tuning_defaults(values) | {name: value for name, value in values.items() if name != "lr"}
+            cell = resolver.resolve(values, added)[0]
+            if cell.grid_key not in tuned:
+                raise UserError(f"lr=tuned: {out} has no rate for {cell.title}. Run decoylab tune with these settings.")
+            values["lr"] = tuned[cell.grid_key].lr
+        cell, wanted = resolver.resolve(values, added)
+        if "lr" not in values and any(rate.model == cell.settings.model.name for rate in tuned.values()):
+            resolver.notes["these runs have default rates. Give lr=tuned for those that tune chose in this out."] = None
+        yield cell, wanted
+
+
+def tuning_defaults(names: Container[str]) -> dict[str, str]:
+    """The tasks that read a file have a protocol with a validation split of their own."""
+    return {} if "task.path" in names else {"protocol": "fair"}
+
+
+def _notes(lines: list[Line], cells: list[CellSpec], experiment: str | None, plugins: Path | None) -> Iterator[str]:
+    used = {part for cell in cells for part in cell.settings.parts()}
+    used |= {(group, name) for cell in cells for group, parts in cell.observers.items() for name in parts}
+    for key in dict.fromkeys(key for line in lines for key in line):
+        group, _, rest = key.partition(".")
+        if group in composing.CHOSEN and "." in rest and (group, rest.partition(".")[0]) not in used:
+            yield f"{key} changes nothing here: no run uses that {group}."
+    for group, name in sorted(used | {("experiment", str(experiment))}):
+        is_built_in = name in catalog.choices(group) or (group == "model" and name in catalog.choices("mixer"))
+        if is_built_in and plugins and (plugins / group / f"{name}.yaml").exists():
+            yield f"{group}={name} is your plug-in's, not the built-in one of that name."
+
+
+def _options(lines: list[Line], plugins: Path | None) -> Options:
     line = {name: typed for line in lines for name, typed in line.items()}
     values = {name: overrides.single(line, name) for name in line if name.split(".")[0] in Options.model_fields}
     tree = composing.defaults(values, plugins)

@@ -3,14 +3,11 @@
 import bisect
 import functools
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 from torch.overrides import TorchFunctionMode
-
-from experiments.spec.building import build_model
-from experiments.spec.settings import Component
 
 TOLERANCE = 0.025
 FRIENDLY = 8  # GPUs multiply such widths fastest
@@ -26,9 +23,13 @@ class _SkipInitialisation(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def count_parameters(model: Component, vocab_size: int, max_length: int, plugins: Path | None) -> int:
-    with torch.device("meta"), _SkipInitialisation():
-        return sum(weight.numel() for weight in build_model(model, vocab_size, max_length, plugins).parameters())
+def count_parameters(build: Callable[[], nn.Module]) -> int:
+    try:
+        with torch.device("meta"), _SkipInitialisation():
+            model = build()
+    except (RuntimeError, TypeError):  # its constructor reads a tensor's values
+        model = build()
+    return sum(weight.numel() for weight in model.parameters())
 
 
 def fits(count: int, budget: int) -> bool:
@@ -49,13 +50,15 @@ def _turn(count: Callable[[int], int], values: range, budget: int) -> int:
     reach = 1  # doubled first, so that a small budget never builds a large model
     while reach < len(values) and count(values[reach - 1]) < budget:
         reach *= 2
-    above = values.start + bisect.bisect_left(values[:reach], budget, key=count)
-    friendly = above // FRIENDLY * FRIENDLY
+    place = min(bisect.bisect_left(values[:reach], budget, key=count), len(values) - 1)
+    above = values[place]
 
     def closest(*candidates: int) -> int:
-        return min(
-            (min(max(value, values[0]), values[-1]) for value in candidates), key=lambda v: abs(count(v) - budget)
-        )
+        within = (min(max(value, values[0]), values[-1]) for value in candidates)
+        return min(within, key=lambda value: abs(count(value) - budget))
 
-    preferred = closest(friendly, friendly + FRIENDLY)
-    return preferred if above > FRIENDLY and fits(count(preferred), budget) else closest(above - 1, above)
+    if values.step == 1 and above > FRIENDLY:
+        friendly = above // FRIENDLY * FRIENDLY
+        if fits(count(preferred := closest(friendly, friendly + FRIENDLY)), budget):
+            return preferred
+    return closest(above - values.step, above)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import zlib
+from typing import NoReturn
 
 import psutil
 
@@ -70,8 +71,8 @@ def _from_srun() -> dict[str, str]:
     }
 
 
-def leave(max_requeues: int | None = None) -> int:
-    """After a signal, with the work saved: requeues on SLURM's warning, and returns the exit status.
+def leave(max_requeues: int | None = None) -> NoReturn:
+    """After a signal, with the work saved: requeues on SLURM's warning, and raises `signals.Stopped`.
 
     TERM is not answered with a requeue. SLURM requeues a pre-empted job itself, and a cancelled one must end.
     """
@@ -82,8 +83,8 @@ def leave(max_requeues: int | None = None) -> int:
             job = f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}"
         if max_requeues is not None and int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= max_requeues:
             complain(f"the job has been requeued {max_requeues} times. Raise launcher.time, and submit it again.")
-            return 128 + number
+            raise signals.Stopped(number)
         answer = subprocess.run(["scontrol", "requeue", job], capture_output=True, text=True)
         if answer.returncode:
             complain(f"SLURM did not requeue the job: {answer.stderr.strip()}")
-    return 128 + number
+    raise signals.Stopped(number)

@@ -10,9 +10,10 @@ from experiments.common import signals
 from experiments.common.errors import UserError
 from experiments.common.events import Ended, Note
 from experiments.common.terminal import counted, say
-from experiments.launching import queue, sbatch
+from experiments.launching import local, queue, sbatch
 from experiments.launching.display import Display
 from experiments.launching.status import status_of
+from experiments.runs.folder import Run
 from experiments.runs.jobs import Job
 from experiments.spec.options import Options, Slurm
 
@@ -22,11 +23,8 @@ LONGEST_PAUSE = 20  # seconds between questions to SLURM
 def unattended(jobs: list[Job], out: Path) -> list[Job]:
     """Less the runs that are queued or running."""
     active = {path for path, ticket in queue.tickets(out).items() if ticket.is_active}
-    free = [
-        job.only(s for s, run in job.runs_by_seed.items() if not (run.path in active or run.is_claimed()))
-        for job in jobs
-    ]
-    return [job for job in free if job.seeds]
+    free = [tuple(run for run in job.runs if not (run.path in active or run.is_claimed())) for job in jobs]
+    return [Job(runs) for runs in free if runs]
 
 
 def submit_missing(jobs: list[Job], options: Options, slurm: Slurm) -> None:
@@ -34,18 +32,18 @@ def submit_missing(jobs: list[Job], options: Options, slurm: Slurm) -> None:
     home.mkdir(parents=True, exist_ok=True)
     with FileLock(home / "submit.lock"):  # or two commands could both find a run unattended
         free = unattended(jobs, options.out)
-        runs = sum(len(job.seeds) for job in free)
-        if attended := sum(len(job.seeds) for job in jobs) - runs:
+        runs = sum(len(job.runs) for job in free)
+        if attended := sum(len(job.runs) for job in jobs) - runs:
             say(f"Already queued or running, and not submitted again: {counted(attended, 'run')}.")
         if free:
-            hands = sbatch.deal(free, options, slurm)
-            ids = " ".join(sbatch.submit(hands, options, slurm))
-            say(f"Submitted {counted(runs, 'run')} in {counted(len(hands), 'job')}. To cancel: scancel {ids}")
+            shares = sbatch.share_out(free, options, slurm)
+            ids = " ".join(sbatch.submit(shares, options, slurm, local.sendable(free, whole=True)))
+            say(f"Submitted {counted(runs, 'run')} in {counted(len(shares), 'job')}. To cancel: scancel {ids}")
 
 
 def wait_for(jobs: list[Job], out: Path, display: Display) -> None:
     """Returns when none of the runs is queued or running, or on a signal. The jobs do not depend on it."""
-    waiting = {run: job.only([seed]) for job in jobs for seed, run in job.runs_by_seed.items()}
+    waiting = {Run(run.path): Job((run,)) for job in jobs for run in job.runs}
     pause, shown = 1.0, None
     while not signals.received():
         try:

@@ -5,21 +5,34 @@ import multiprocessing
 import os
 import signal
 import socket
+import sys
+import types
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
 from experiments.common import signals
-from experiments.common.events import Emit, Ended
-from experiments.launching.worker import Crashed, Idle, work
+from experiments.common.errors import UserError
+from experiments.common.events import Emit, Ended, Note
+from experiments.launching.worker import Crashed, Idle, Unfit, work
 from experiments.runs.jobs import Job, mark_failed
 from experiments.spec.options import Options
 
 
+@contextlib.contextmanager
+def _without_main() -> Iterator[None]:
+    """A new process would run the caller's script again, which seldom guards against that."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
 class Worker:
-    def __init__(self, options: Options, threads: int, gpus: list[str]) -> None:
-        self.options, self.threads, self.gpus = options, threads, gpus
+    def __init__(self, options: Options, threads: int, gpus: list[str], given: bytes) -> None:
+        self.options, self.threads, self.gpus, self.given = options, threads, gpus, given
         self.processes: dict[Connection, BaseProcess] = {}  # rank 0 comes first
         self.job: Job | None = None
 
@@ -42,8 +55,9 @@ class Worker:
         for rank in map(str, range(world)):
             ours, theirs = context.Pipe()
             environment = shared | {"RANK": rank, "LOCAL_RANK": rank} if world > 1 else shared
-            process = context.Process(target=work, args=(theirs, self.options, self.threads, environment))
-            process.start()
+            process = context.Process(target=work, args=(theirs, self.options, self.threads, environment, self.given))
+            with _without_main():
+                process.start()
             theirs.close()
             self.processes[ours] = process
 
@@ -77,40 +91,48 @@ def gpu_shares(workers: int, devices: int, gpus: int) -> list[list[str]]:
 
 
 def run_pool(jobs: list[Job], workers: list[Worker], emit: Emit) -> None:
-    waiting = deque(jobs)
+    waiting, fit, stopping = deque(jobs), list(workers), False
 
-    def refill(worker: Worker) -> None:
-        worker.give(waiting.popleft() if waiting and not signals.received() else None)
+    def handle(worker: Worker, message: object) -> None:
+        if not isinstance(message, Idle | Crashed | Unfit):
+            emit(message)  # type: ignore[arg-type]
+            return
+        job, worker.job = worker.job, None
+        if isinstance(message, Idle):
+            if message.signal:
+                signals.note(message.signal)
+            return
+        worker.end(0)
+        if isinstance(message, Unfit):
+            fit.remove(worker)
+            waiting.extendleft([job] if job else [])
+            if not fit:
+                raise UserError(message.cause)
+            emit(Note("a worker could not use its GPU, and leaves its runs to the others."))
+        elif job and not signals.received():
+            mark_failed(job, message.cause, message.details)
+            emit(Ended(job.title, job.paths, message.cause))
 
-    stopping = False
     try:
-        for worker in workers:
-            refill(worker)
-        while pipes := {pipe: worker for worker in workers if worker.job for pipe in worker.processes}:
+        while True:
+            for worker in fit:
+                if waiting and not worker.job and not signals.received():
+                    worker.give(waiting.popleft())
+            pipes = {pipe: worker for worker in fit if worker.job for pipe in worker.processes}
+            if not pipes:
+                return
             ready = wait(list(pipes), timeout=0.2)
             if signals.received() and not stopping:
                 stopping = True
-                for worker in workers:
+                for worker in fit:
                     worker.ask_to_stop()
             # Followers first: when one dies, rank 0 can only say that a connection closed.
             for pipe, worker in reversed(pipes.items()):
                 if pipe in ready and pipe in worker.processes:
-                    _handle(worker, worker.receive(pipe), refill, emit)
+                    handle(worker, worker.receive(pipe))
     finally:
+        patience = {worker: 0 if worker.job else 10 for worker in workers}
         for worker in workers:
-            worker.end(0 if worker.job else 10)
-
-
-def _handle(worker: Worker, message: object, refill: Callable[[Worker], None], emit: Emit) -> None:
-    if isinstance(message, Idle):
-        if message.signal:
-            signals.note(message.signal)
-        refill(worker)
-    elif isinstance(message, Crashed):
-        worker.end(0)
-        if worker.job and not signals.received():
-            mark_failed(worker.job, message.cause, message.details)
-            emit(Ended(worker.job.title, [run.path for run in worker.job.runs], message.cause))
-        refill(worker)
-    else:
-        emit(message)  # type: ignore[arg-type]
+            worker.give(None)
+        for worker in workers:
+            worker.end(patience[worker])

@@ -1,36 +1,38 @@
 """Training in this process, alone or as one rank."""
 
 import contextlib
+import math
 import os
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from typing import NoReturn
 
-import torch
+import joblib
+import psutil
 
 from experiments.common.errors import cause
 from experiments.common.events import Emit
+from experiments.common.notices import quiet_libraries
 from experiments.common.terminal import complain
 from experiments.launching import allocation
 from experiments.runs.jobs import Job
 from experiments.spec.options import Options
-from experiments.training.hardware import gpu_count
+from experiments.training.hardware import gpu_count, start_gpu
+from experiments.training.processor import set_up_for_training
 from experiments.training.ranks import RankFailure, Ranks
 
 
-def cores_are_allotted() -> bool:
-    return "SLURM_CPUS_PER_TASK" in os.environ
+def cores() -> int:
+    """Those that this process may use, by its affinity, its container, SLURM and OMP_NUM_THREADS."""
+    limits = (os.environ.get(name, "") for name in ("SLURM_CPUS_PER_TASK", "OMP_NUM_THREADS"))
+    usable = min(joblib.cpu_count(), psutil.cpu_count(logical=False) or math.inf)
+    return int(max(1, min([usable, *(int(limit) for limit in limits if limit.isdecimal())])))
 
 
 def threads_each(options: Options, processes: int) -> int:
     """Processes that each take every core are tens of times slower than those that share them out."""
-    if options.threads != "auto":
-        return options.threads
-    own = torch.get_num_threads()  # follows OMP_NUM_THREADS
-    if cores_are_allotted():
-        own = min(own, int(os.environ["SLURM_CPUS_PER_TASK"]))
-    return max(1, own // processes)
+    return max(1, cores() // processes) if options.threads == "auto" else options.threads
 
 
 def end_now(status: int) -> NoReturn:
@@ -75,11 +77,13 @@ def serve(jobs: Iterable[Job], options: Options, ranks: Ranks, threads: int, emi
     from experiments.training.fitting import follow  # Lightning takes seconds to import
     from experiments.training.runner import Runner
 
-    torch.set_num_threads(threads)
     gpu = gpu_count(options) > 0
-    if ranks.rank:
-        follow(gpu, ranks)
-        return
-    runner = Runner(options, gpu, ranks, emit)
-    for job in jobs:
-        runner.run(job)
+    if gpu:
+        start_gpu()
+    with quiet_libraries(), set_up_for_training(threads, gpu):
+        if ranks.rank:
+            follow(gpu, ranks)
+            return
+        runner = Runner(options, gpu, ranks, emit)
+        for job in jobs:
+            runner.run(job)

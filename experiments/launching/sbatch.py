@@ -19,29 +19,29 @@ from submitit.slurm.slurm import SlurmExecutor, _make_sbatch_string
 from experiments.common import files, provenance
 from experiments.common.errors import UserError
 from experiments.launching.array_task import ArrayTask
+from experiments.launching.local import GPU_WORKERS
 from experiments.launching.queue import HOME, MANIFEST, Submission
 from experiments.runs.jobs import Job
 from experiments.spec import catalog
 from experiments.spec.options import Options, Slurm
 
-PACKAGES = ("conf", "data", "experiments", "generation", "mingpt", "ngram", "rnn")
-MAX_ARRAY = 1000  # SLURM's default limit
 WARNING_SECONDS = 90  # before the time limit; SLURM may send it up to a minute earlier
+PROCESS_GB = 8  # CUDA's libraries alone take half of that
 SITE_VARIABLES = ("SLURM_CONF", "SLURM_ACCOUNT", "SBATCH_", "MASTER_ADDR")
 DERIVED = {"array", "error", "job-name", "nodes", "ntasks", "ntasks-per-node", "output"}
 
 
-def deal(jobs: list[Job], options: Options, slurm: Slurm) -> list[list[Job]]:
+def share_out(jobs: list[Job], options: Options, slurm: Slurm) -> list[list[Job]]:
     """Shares the jobs among the array's tasks, by cost."""
     if options.ranks > 1:  # a failing rank ends its whole task, which must not cost other runs their turn
         return [[job] for job in jobs]
-    hands: list[list[Job]] = [[] for _ in range(min(slurm.array_size, len(jobs)))]
-    loads = [0] * len(hands)
+    shares: list[list[Job]] = [[] for _ in range(min(slurm.array_size, slurm.max_array, len(jobs)))]
+    loads = [0] * len(shares)
     for job in sorted(jobs, key=lambda job: -job.cost):
         lightest = loads.index(min(loads))
-        hands[lightest].append(job)
+        shares[lightest].append(job)
         loads[lightest] += job.cost
-    return hands
+    return shares
 
 
 def parameters(options: Options, slurm: Slurm, folder: Path) -> dict[str, Any]:
@@ -50,12 +50,18 @@ def parameters(options: Options, slurm: Slurm, folder: Path) -> dict[str, Any]:
         raise UserError(f"launcher.options.{name} cannot be set: it follows from the plan, devices and nodes.")
     if set("%:\\\n") & set(str(options.out)):
         raise UserError(f"out={options.out}: a job cannot use a path with %, :, \\ or a line break. Name another.")
+    if options.per_node > 1 and (binding := extra.keys() & {"gpus-per-task", "gpu-bind"}):
+        raise UserError(f"launcher.options.{min(binding)} would hide the GPUs from each other. devices asks for them.")
+    processes = options.per_node * (options.workers if options.workers != "auto" else 1)
+    if options.workers == "auto" and options.ranks == 1 and options.accelerator != "cpu":
+        processes = GPU_WORKERS
+    memory = f"{PROCESS_GB * processes}G" if slurm.memory == "auto" else slurm.memory
     gpus = ":".join(filter(None, ["gpu", slurm.gpu_type, str(options.per_node)]))
     own = {
         "partition": slurm.partition,
         "account": slurm.account,
         "qos": slurm.qos,
-        "mem": None if {"mem-per-cpu", "mem-per-gpu"} & extra.keys() else slurm.memory,
+        "mem": None if {"mem-per-cpu", "mem-per-gpu"} & extra.keys() else memory,
         "gres": None if options.accelerator == "cpu" or any(name.startswith("gpus") for name in extra) else gpus,
         "requeue": "no-requeue" not in extra,
     }
@@ -69,11 +75,12 @@ def parameters(options: Options, slurm: Slurm, folder: Path) -> dict[str, Any]:
         "ntasks_per_node": options.per_node,
         "cpus_per_task": slurm.cpus,
         "signal_delay_s": min(WARNING_SECONDS, 15 * slurm.time),  # a very short job must still get to train
-        "array_parallelism": slurm.max_parallel or MAX_ARRAY,
+        "array_parallelism": slurm.max_parallel or slurm.max_array,
         "stderr_to_stdout": True,
         "wckey": None,
         "additional_parameters": {name: value for name, value in flags.items() if value},
-        "srun_args": [f"--cpus-per-task={slurm.cpus}"],  # some versions of srun do not inherit it
+        # Some versions of srun do not inherit the first. Under a site's --export=NONE, it would drop the code's path.
+        "srun_args": [f"--cpus-per-task={slurm.cpus}", "--export=ALL"],
         "setup": [
             *slurm.setup,
             f"export PYTHONPATH={shlex.quote(str(folder / 'code'))}${{PYTHONPATH:+:$PYTHONPATH}}",
@@ -87,11 +94,11 @@ def _new_folder(out: Path) -> Path:
     return out / HOME / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
 
 
-def script(hands: list[list[Job]], options: Options, slurm: Slurm) -> str:
+def script(shares: list[list[Job]], options: Options, slurm: Slurm) -> str:
     """What would be submitted. It needs no SLURM."""
     folder = _new_folder(options.out)
     command = f"python -u -m submitit.core._submit {shlex.quote(str(folder))}"
-    count = min(len(hands), MAX_ARRAY)
+    count = min(len(shares), slurm.max_array)
     return _make_sbatch_string(
         command, folder, map_count=count if count > 1 else None, **parameters(options, slurm, folder)
     )
@@ -106,9 +113,21 @@ def require_slurm() -> None:
             )
 
 
-def submit(hands: list[list[Job]], options: Options, slurm: Slurm) -> list[str]:
-    """Returns the ids of the arrays."""
-    return [_submit_array(hands[i : i + MAX_ARRAY], options, slurm) for i in range(0, len(hands), MAX_ARRAY)]
+def submit(shares: list[list[Job]], options: Options, slurm: Slurm, given: bytes) -> list[str]:
+    """Returns the ids of the arrays. Under `max_parallel`, each waits for the one before it."""
+    ids: list[str] = []
+    for start in range(0, len(shares), slurm.max_array):
+        after = {"dependency": f"afterany:{ids[-1]}"} if ids and slurm.max_parallel else {}
+        own = slurm.model_copy(update={"options": slurm.options | after})
+        try:
+            ids.append(_submit_array(shares[start : start + slurm.max_array], options, own, given))
+        except UserError as error:
+            if not ids:
+                raise
+            raise UserError(
+                f"{error}. Earlier arrays are queued (scancel {' '.join(ids)}); the same command submits the rest."
+            ) from None
+    return ids
 
 
 @contextlib.contextmanager
@@ -120,14 +139,14 @@ def _outside_allocation() -> Iterator[None]:
         yield
 
 
-def _submit_array(hands: list[list[Job]], options: Options, slurm: Slurm) -> str:
+def _submit_array(shares: list[list[Job]], options: Options, slurm: Slurm, given: bytes) -> str:
     folder = _new_folder(options.out)
     settings = parameters(options, slurm, folder)
     try:
         _copy_code(folder, options)
         executor = SlurmExecutor(folder, max_num_timeout=slurm.max_requeues)
         executor.update_parameters(**settings)
-        tasks = [ArrayTask(hand, options) for hand in hands]
+        tasks = [ArrayTask(share, options, given) for share in shares]
         with _outside_allocation(), contextlib.redirect_stderr(io.StringIO()):  # submitit prints what it raises
             ids = [job.job_id for job in executor.submit_array(tasks)]
     except (FailedJobError, FailedSubmissionError) as error:
@@ -135,10 +154,11 @@ def _submit_array(hands: list[list[Job]], options: Options, slurm: Slurm) -> str
         reason = "; ".join(
             line.removeprefix("sbatch: ").removeprefix("error: ") for line in str(error).splitlines()[:2]
         )
-        raise UserError(f"SLURM refused the job: {reason}") from None
+        hint = ". Set launcher.max_array below the site's MaxArraySize" if "array" in reason.lower() else ""
+        raise UserError(f"SLURM refused the job: {reason}{hint}") from None
     held = {
-        job_id: {run.path.relative_to(options.out).as_posix(): job.epochs for job in hand for run in job.runs}
-        for job_id, hand in zip(ids, hands, strict=True)
+        job_id: {run.path.relative_to(options.out).as_posix(): job.epochs for job in share for run in job.runs}
+        for job_id, share in zip(ids, shares, strict=True)
     }
     array = ids[0].partition("_")[0]
     try:
@@ -151,7 +171,7 @@ def _submit_array(hands: list[list[Job]], options: Options, slurm: Slurm) -> str
 
 def _copy_code(folder: Path, options: Options) -> None:
     """Jobs run from a copy, so that later edits do not reach them."""
-    for package in PACKAGES:
+    for package in provenance.PACKAGES:
         shutil.copytree(
             provenance.ROOT / package, folder / "code" / package, ignore=shutil.ignore_patterns("__pycache__")
         )

@@ -6,8 +6,7 @@ from typing import Literal
 
 from experiments.common.errors import UserError
 from experiments.launching.queue import HOME, Ticket, tickets
-from experiments.runs.folder import RECORD, Run, find_runs
-from experiments.runs.jobs import ERROR_LOG
+from experiments.runs.folder import ERROR_LOG, RECORD, Run, find_runs
 from experiments.runs.record import Record
 
 State = Literal["finished", "running", "queued", "interrupted", "diverged", "failed"]

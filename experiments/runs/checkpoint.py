@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import io
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,36 +23,42 @@ class Damaged(UserError):
 
 @dataclass
 class Member:
-    """One seed's state. It holds the run's history too, so the other files can be rebuilt from it."""
+    """One run's state. It holds the run's history too, so the other files can be rebuilt from it."""
 
     seed: int
     weights: dict[str, Tensor]  # the objective's state_dict
-    moments: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # AdamW's state, by parameter name
+    moments: dict[str, dict[str, Any]] = field(default_factory=dict)  # the optimiser's `state`, by parameter name
+    groups: dict[str, dict[str, Any]] = field(default_factory=dict)  # its `param_groups`, by their first parameter
+    callbacks: dict[str, dict[str, Any]] = field(default_factory=dict)  # each one's state_dict
+    lr: float = 0.0
     losses: Tensor = field(default_factory=lambda: torch.zeros(0))  # by step
-    metrics: list[dict[str, float]] = field(default_factory=list)  # by epoch
+    metrics: list[dict[str, float]] = field(default_factory=list)  # by evaluation
     results: list[dict[str, Any]] = field(default_factory=list)
     seconds: float = 0.0
     diverged: int | None = None  # the step
+    stopped: bool = False  # early
+
+    @property
+    def epoch(self) -> int:
+        """Whole epochs, at the last evaluation. A signal can come between an epoch's last step and that."""
+        return int(self.metrics[-1]["epoch"]) if self.metrics else 0
+
+    def falls_short(self, epochs: int) -> bool:
+        return self.diverged is None and not self.stopped and self.epoch < epochs
 
 
 @dataclass
 class Checkpoint:
-    key: str  # the cell's
+    key: str  # the first member's cell's
     step: int
     members: list[Member]
     scaler: dict[str, Any] = field(default_factory=dict)  # fp16's loss scaler
 
-    @property
-    def epoch(self) -> int:
-        """Epochs that are trained and evaluated. A signal can come between the two."""
-        return max(len(member.metrics) for member in self.members)
-
     def falls_short(self, epochs: int) -> bool:
-        """Whether a member that has not diverged has yet to finish so many epochs."""
-        return any(member.diverged is None and len(member.metrics) < epochs for member in self.members)
+        return any(member.falls_short(epochs) for member in self.members)
 
-    def of(self, member: Member) -> "Checkpoint":
-        return Checkpoint(self.key, self.step, [member], self.scaler)
+    def of(self, member: Member, key: str) -> "Checkpoint":
+        return Checkpoint(key, len(member.losses), [member], self.scaler)
 
     def save(self, path: Path) -> None:
         with files.replacing(path) as file:
@@ -77,6 +84,18 @@ class Checkpoint:
         if loaded.key != key or [member.seed for member in loaded.members] != seeds:
             raise Damaged(f"{path} belongs to another run")
         return loaded
+
+
+def check_storable(state: Any, owner: str) -> None:
+    """A checkpoint is read with `weights_only`, so anything else in it would look like damage."""
+    file = io.BytesIO()
+    try:
+        torch.save(state, file)
+        torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    except Exception as error:
+        raise UserError(
+            f"{owner}'s state_dict cannot be saved. Keep to tensors, numbers, text, lists and dicts."
+        ) from error
 
 
 def weights_sha256(weights: Mapping[str, Tensor]) -> str:

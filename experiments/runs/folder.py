@@ -1,11 +1,12 @@
 """Where runs live: OUT/<cell>/seed-<k>/."""
 
 import contextlib
+import errno
 import json
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,15 +16,17 @@ from pydantic import ValidationError
 from experiments.common import files
 from experiments.common.errors import UserError, cause
 from experiments.runs.record import FORMAT, Record
-from experiments.spec.settings import Cell
+from experiments.spec.settings import CellSpec
 
 RECORD = "run.json"
 CHECKPOINT = "checkpoint.pt"
 METRICS = "metrics.csv"
+ERROR_LOG = "error.log"
+CODE = "code"  # the copy of a plug-in
 
 
 class Busy(UserError):
-    def __init__(self, runs: list["Run"]) -> None:
+    def __init__(self, runs: Sequence["Run"]) -> None:
         super().__init__("another process is training it. Wait for that one, or stop it.")
         self.runs = runs
 
@@ -32,13 +35,12 @@ class Busy(UserError):
 class Run:
     path: Path
 
-    @classmethod
-    def of(cls, cell_folder: Path, seed: int) -> "Run":
-        return cls(cell_folder / f"seed-{seed}")
-
     @property
     def checkpoint(self) -> Path:
         return self.path / CHECKPOINT
+
+    def weights_at(self, epochs: int) -> Path:
+        return self.path / f"weights-{epochs}.pt"
 
     def read(self) -> Record | None:
         """None if the run has not begun."""
@@ -59,21 +61,39 @@ class Run:
             why = f"{RECORD} is damaged"
         raise UserError(f"{self.path} is unreadable: {why}. Training with redo=true sets it aside and starts again.")
 
+    def readable_record(self) -> Record | None:
+        """For a look in passing. Training and reports say what is wrong with one that is not."""
+        try:
+            return self.read()
+        except UserError:
+            return None
+
     def write(self, record: Record) -> None:
+        record.format = FORMAT
         self.path.mkdir(parents=True, exist_ok=True)
         files.replace(self.path / RECORD, record.model_dump_json(indent=1) + "\n")
 
-    def stored(self, cell: Cell) -> dict[str, str]:
+    def stored(self, cell: CellSpec) -> dict[str, str]:
         """The files that its task keeps here, such as a tokenizer."""
         try:
             return {name: (self.path / Path(name).name).read_text("utf-8") for name in cell.stored}
         except FileNotFoundError as error:
             raise UserError(f"{error.filename} is missing. Restore it, or train again with redo=true.") from None
 
-    def pack_checkpoint(self, record: Record) -> Path | None:
-        """The checkpoint of the unfinished pack that this run is in, once there is one."""
-        path = record.pack and self.path.parent / Path(record.pack.file).name
-        return path if path and path.exists() else None
+    def cell_folder(self, key: str, inner: str = "") -> Path:
+        """That of the cell `key` beside this run's own. Of several, it prefers one that holds `inner`."""
+        own = self.path.parent
+        if own.name.endswith(key) and (own / inner).exists():
+            return own
+        found = sorted(own.parent.glob(f"*-{key}"), key=lambda folder: not (folder / inner).exists())
+        return found[0] if found else own
+
+    def pack_file(self, record: Record) -> Path | None:
+        """Where the unfinished pack that this run is in has its checkpoint, or will have."""
+        if record.pack is None:
+            return None
+        name = Path(record.pack.file).name
+        return self.cell_folder([*record.pack.keys, record.cell.key][0], name) / name
 
     def is_claimed(self) -> bool:
         if not self._lock_file.exists():
@@ -96,7 +116,7 @@ class Run:
 
 
 @contextlib.contextmanager
-def claim(runs: list[Run]) -> Iterator[None]:
+def claim(runs: Sequence[Run]) -> Iterator[None]:
     """Makes this process the only writer of all of `runs`, or raises Busy."""
     with contextlib.ExitStack() as held:
 
@@ -106,6 +126,13 @@ def claim(runs: list[Run]) -> Iterator[None]:
                 held.enter_context(run._lock())
             except Timeout:
                 return False
+            except (NotImplementedError, OSError) as error:
+                if getattr(error, "errno", errno.ENOSYS) not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                    raise
+                raise UserError(
+                    f"{run.path.parent} is on a file system without locks. Have it mounted with the option flock "
+                    "(Lustre) or without nolock (NFS), or choose another out."
+                ) from error
             files.remove_drafts(run.path)
             return True
 
@@ -118,13 +145,23 @@ def claim(runs: list[Run]) -> Iterator[None]:
         yield
 
 
-def cell_folders(out: Path, cells: Iterable[Cell]) -> dict[str, Path]:
-    """By key. An existing folder is known by the key that ends its name; the rest is for people."""
-    existing = {path.name.rpartition("-")[2]: path for path in out.iterdir()} if out.is_dir() else {}
-    return {cell.key: existing.get(cell.key, out / _folder_name(cell)) for cell in cells}
+def folders_by_key(out: Path) -> dict[str, list[Path]]:
+    """A cell's folder is known by the key that ends its name; the rest is for people. A merge can leave several."""
+    found: dict[str, list[Path]] = {}
+    for path in sorted(out.iterdir()) if out.is_dir() else ():
+        if re.search(r"-[0-9a-f]{12}$", path.name) and path.is_dir():
+            found.setdefault(path.name[-12:], []).append(path)
+    return found
 
 
-def _folder_name(cell: Cell) -> str:
+def run_path(out: Path, folders: Mapping[str, list[Path]], cell: CellSpec, seed: int) -> Path:
+    paths = [folder / f"seed-{seed}" for folder in folders.get(cell.key) or [out / _folder_name(cell)]]
+    if len(paths) == 1:
+        return paths[0]
+    return max(paths, key=lambda path: record.step if (record := Run(path).readable_record()) else -1)
+
+
+def _folder_name(cell: CellSpec) -> str:
     s = cell.settings
     on = Path(s.task.arguments["path"]).stem[:24] if "task.path" in cell.inputs else s.protocol.name
     name = f"{s.task.name}-{on}-{s.model.name}-{s.size}-n{s.n} {cell.variant}"
@@ -136,8 +173,12 @@ def find_runs(root: Path) -> list[Run]:
     """Every run under `root`, or `root` itself. Runs that were set aside count only when named."""
     if not root.is_dir():
         raise UserError(f"{root} is not a folder. Name the folder that training wrote to, such as runs.")
-    found = []
-    for folder, children, names in os.walk(root):
+    found, seen = [], set()
+    for folder, children, names in os.walk(root, followlinks=True):
+        if (real := Path(folder).resolve()) in seen:  # a link to what has been walked
+            children.clear()
+            continue
+        seen.add(real)
         if RECORD in names or CHECKPOINT in names:
             found.append(Run(Path(folder)))
             children.clear()

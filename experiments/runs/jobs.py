@@ -1,92 +1,127 @@
-"""Work to do: some seeds of one cell, up to some epoch counts."""
+"""Work to do: the runs that a command asks for, and which of them can train together."""
 
 import contextlib
-from collections.abc import Hashable, Iterable
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from experiments.common import files
 from experiments.common.errors import UserError
 from experiments.common.terminal import spans
-from experiments.runs.folder import Run, claim
+from experiments.runs import packs
+from experiments.runs.folder import ERROR_LOG, Run, claim
 from experiments.runs.record import Record
-from experiments.spec.settings import Cell, Checked
+from experiments.spec.options import Options
+from experiments.spec.settings import CellSpec
 
-ERROR_LOG = "error.log"
+
+@dataclass(frozen=True)
+class PlannedRun(Run):
+    cell: CellSpec = field(compare=False)
+    seed: int
+    epochs: tuple[int, ...]  # the counts that are asked for, ascending
+
+    def record(self) -> Record:
+        """What is on disk, or the record of a run that has not begun."""
+        record = self.read() or Record(cell=self.cell, seed=self.seed)
+        if (record.cell.key, record.seed) != (self.cell.key, self.seed):
+            raise UserError(f"{self.path} holds another run. Move it, or set it aside with redo=true.")
+        return record
 
 
-class Job(Checked):
-    cell: Cell
-    folder: Path  # the cell's
-    seeds: list[int]
-    epochs: list[int]  # ascending
+@dataclass(frozen=True)
+class Job:
+    """Runs that differ only in their seeds and rates."""
+
+    runs: tuple[PlannedRun, ...]
 
     @property
-    def runs_by_seed(self) -> dict[int, Run]:
-        return {seed: Run.of(self.folder, seed) for seed in self.seeds}
+    def cell(self) -> CellSpec:
+        return self.runs[0].cell
 
     @property
-    def runs(self) -> list[Run]:
-        return list(self.runs_by_seed.values())
+    def epochs(self) -> list[int]:
+        return list(self.runs[0].epochs)
+
+    @property
+    def seeds(self) -> list[int]:
+        return [run.seed for run in self.runs]
+
+    @property
+    def paths(self) -> list[Path]:
+        return [run.path for run in self.runs]
 
     @property
     def title(self) -> str:
-        return f"{self.cell.title} seed{'s' if len(self.seeds) > 1 else ''} {spans(self.seeds)}"
+        rates, seeds = sorted({run.cell.settings.lr for run in self.runs}), set(self.seeds)
+        cell = self.cell.title if len(rates) == 1 else f"{self.cell.grid_title} lr={rates[0]:g}..{rates[-1]:g}"
+        return f"{cell} {'seeds' if len(seeds) > 1 else 'seed'} {spans(seeds)}"
 
     @property
     def cost(self) -> int:
         """Roughly in proportion to the arithmetic."""
-        return self.cell.params * (self.cell.settings.n + 1) * self.epochs[-1] * len(self.seeds)
-
-    def only(self, seeds: Iterable[int]) -> "Job":
-        return self.model_copy(update={"seeds": list(seeds)})
-
-    def record(self, seed: int) -> Record:
-        """What is on disk, or the record of a run that has not begun."""
-        run = Run.of(self.folder, seed)
-        record = run.read() or Record(cell=self.cell, seed=seed)
-        if (record.cell.key, record.seed) != (self.cell.key, seed):
-            raise UserError(f"{run.path} holds another run. Move it, or set it aside with redo=true.")
-        return record
+        return self.cell.params * (self.cell.settings.n + 1) * self.epochs[-1] * len(self.runs)
 
 
-def remaining(job: Job, width: int) -> list[Job]:
-    """What is left of `job`, in groups of at most `width` seeds that can train together.
+@dataclass(frozen=True)
+class Plan:
+    jobs: list[Job]  # everything that was asked for, finished or not, with one cell in each
+    options: Options
+    report: str | None  # its name, if the command ends with one
+    view: dict[str, Any]  # the x, legend and score of an extra figure in it
+    notes: list[str]
 
-    An unfinished pack stays whole, whatever the width and whichever of its seeds were asked for.
+    @property
+    def runs(self) -> list[PlannedRun]:
+        return [run for job in self.jobs for run in job.runs]
+
+
+def remaining(runs: Iterable[PlannedRun], width: Callable[[Job], int]) -> list[Job]:
+    """What is left to train, in even groups of at most `width` runs that can train together.
+
+    An unfinished pack stays whole, whatever the width and whichever of its runs were asked for.
     """
-    packs: dict[Path, list[int]] = {}
-    alike: dict[Hashable, list[int]] = {}
-    for seed, run in job.runs_by_seed.items():
+    begun: dict[Path | None, Job] = {}
+    alike: dict[Hashable, list[PlannedRun]] = {}
+    for run in runs:
         try:
-            record = job.record(seed)
+            record = run.record()
         except UserError:
-            alike[run] = [seed]  # to fail alone, with its cause
+            alike[run.path] = [run]  # to fail alone, with its cause
             continue
-        if not (missing := record.missing(job.epochs)):
+        if not (missing := record.missing(run.epochs)):
             continue
-        if (pack := run.pack_checkpoint(record)) and record.pack:
-            if pack not in packs:
-                packs[pack] = [mate for mate in record.pack.seeds if _is_in(job, mate, pack)]
-        else:
-            start = (record.step, record.epoch) if run.checkpoint.exists() else None
-            alike.setdefault((start, missing[-1] > record.epoch), []).append(seed)
-    groups = [seeds[i : i + width] for seeds in alike.values() for i in range(0, len(seeds), width)]
-    return [job.only(seeds) for seeds in (*packs.values(), *groups)]
+        if not packs.is_binding(run, record):
+            start = (record.step, record.epoch, record.first_precision) if run.checkpoint.exists() else None
+            alike.setdefault((run.cell.grid_key, run.epochs, start, missing[-1] > record.epoch), []).append(run)
+        elif run.pack_file(record) not in begun:
+            begun[run.pack_file(record)] = Job(tuple(_as_planned(run, *mate) for mate in packs.still_in(run, record)))
+    jobs = list(begun.values())
+    for group in alike.values():
+        count = math.ceil(len(group) / width(Job(tuple(group))))
+        ends = [math.ceil(len(group) * i / count) for i in range(count + 1)]
+        jobs += [Job(tuple(group[start:end])) for start, end in itertools.pairwise(ends)]
+    return jobs
 
 
-def _is_in(job: Job, seed: int, pack: Path) -> bool:
-    try:
-        return Run.of(job.folder, seed).pack_checkpoint(job.record(seed)) == pack
-    except UserError:
-        return False
+def _as_planned(asked: PlannedRun, mate: Run, record: Record) -> PlannedRun:
+    settings = asked.cell.settings.model_copy(update={"lr": record.cell.settings.lr})
+    own = {name: getattr(record.cell, name) for name in ("key", "present_key", "variant")}
+    cell = (
+        asked.cell if record.cell.key == asked.cell.key else asked.cell.model_copy(update=own | {"settings": settings})
+    )
+    return PlannedRun(mate.path, cell, record.seed, asked.epochs)
 
 
 def mark_failed(job: Job, why: str, details: str) -> None:
     """Keeps the cause for `decoylab status`, where the disk allows."""
-    for seed, run in job.runs_by_seed.items():
+    for run in job.runs:
         with contextlib.suppress(UserError, OSError), claim([run]):
-            record = job.record(seed)
-            if record.missing(job.epochs) and record.status != "diverged":
+            record = run.record()
+            if record.missing(run.epochs) and record.status != "diverged":
                 record.status, record.error = "failed", why
                 run.write(record)
                 files.replace(run.path / ERROR_LOG, details or why)

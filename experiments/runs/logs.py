@@ -32,9 +32,10 @@ def write_metrics(folder: Path, member: Member) -> None:
         files.replace(folder / METRICS, text.getvalue())
 
 
-def write_steps(folder: Path, member: Member, rates: Sequence[float]) -> None:
-    rows = enumerate(zip(rates, member.losses.tolist(), strict=False), 1)
-    files.replace(folder / STEPS, "step,lr,loss\n" + "".join(f"{i},{lr:.4g},{loss:.5g}\n" for i, (lr, loss) in rows))
+def write_steps(folder: Path, member: Member, shares: Sequence[float]) -> None:
+    rows = enumerate(zip(shares, member.losses.tolist(), strict=False), 1)
+    lines = (f"{step},{member.lr * share:.4g},{loss:.5g}\n" for step, (share, loss) in rows)
+    files.replace(folder / STEPS, "step,lr,loss\n" + "".join(lines))
 
 
 def remove_events(folder: Path) -> None:

@@ -1,116 +1,167 @@
-"""Models and tasks from their settings. A YAML file's `_target_` is the only registry."""
+"""Models, tasks and the rest from their settings. A YAML file's `_target_` is the only registry."""
 
 import functools
-import importlib.util
+import hashlib
 import inspect
 import json
-import pkgutil
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+from hydra.utils import instantiate
 from torch import nn
 
-from data import MixedLengths, Task
-from experiments.common.errors import UserError, cause
-from experiments.spec import catalog, inputs
-from experiments.spec.settings import Cell, Component
+import data
+from data import Task
+from experiments.common.errors import UserError
+from experiments.spec import catalog, given, inputs, plugins
+from experiments.spec.settings import CellSpec, Component, Parts
 
 # Constructor arguments that come from the cell, not from a YAML file.
-SUPPLIED = ("n", "validation", "stored", "vocab_size", "max_length")
+SUPPLIED = {
+    "model": ("vocab_size", "max_length", "prompt_length"),
+    "mixer": ("width", "max_length", "layer"),
+    "task": ("n", "validation", "stored"),
+    "optimizer": ("params", "lr"),
+}
+FROM_PYTHON = "python:"  # begins the hash of a class that has no YAML file
+LENGTHS = ("min_n", "test_n")  # settings of every task, which are met here
 
 
 @functools.cache
-def target(group: str, name: str, plugins: Path | None) -> Callable[..., Any]:
-    path = catalog.locate(group, name, catalog.plugin_code(plugins))
-    dotted = catalog.read(path).get("_target_")
+def entry(group: str, name: str, folder: Path | None) -> dict[str, Any]:
+    made = catalog.GIVEN.get((group, name))
+    if made is None:
+        return catalog.entry(group, name, catalog.plugin_code(folder))
+    return given.entry(group, made, SUPPLIED[group]) if group in SUPPLIED else given.arguments_of(made)
+
+
+@functools.cache
+def target(group: str, name: str, folder: Path | None) -> Any:
+    if (group, name) in catalog.GIVEN:
+        return catalog.GIVEN[group, name]
+    dotted, origin = entry(group, name, folder).get("_target_"), f"{group}/{name}.yaml"
     if not isinstance(dotted, str):
-        raise UserError(f"{path} needs a line `_target_: module.Class`.")
-    return _imported(dotted, path, catalog.plugin_code(plugins))
+        raise UserError(f"{origin} needs a line `_target_: module.Class`, with no indent.")
+    return _resolve(dotted, origin, folder)
 
 
-def fitter_of(cell: Cell) -> Callable[..., None] | None:
-    """What fits this cell's model in one go, if it is not trained by gradient steps."""
-    plugins = catalog.plugin_code(cell.plugins)
-    path = catalog.locate("model", cell.settings.model.name, plugins)
-    dotted = catalog.read(path).get("meta", {}).get("fitter")
-    return _imported(dotted, path, plugins) if dotted else None
+@functools.cache
+def _resolve(dotted: str, origin: str, folder: Path | None) -> Any:
+    return plugins.resolve(dotted, origin, catalog.plugin_code(folder))
 
 
-def _imported(dotted: str, path: Path, plugins: Path | None) -> Callable[..., Any]:
-    if plugins and str(plugins) not in sys.path:
-        sys.path.append(str(plugins))
-    module = dotted.partition(".")[0]
-    if plugins and (own := plugins / f"{module}.py").exists():
-        found = importlib.util.find_spec(module)
-        if found and found.origin and not own.samefile(found.origin):
-            raise UserError(f"{own} is hidden by {found.origin}, which has the same name. Rename it.")
-    try:
-        return pkgutil.resolve_name(dotted)
-    except Exception as error:  # a plug-in can raise anything while it is imported
-        raise UserError(f"{path}: cannot import {dotted}. {cause(error)}") from error
+def forget() -> None:
+    """Files and classes may have been edited since the last command in this process."""
+    for cached in (entry, target, _resolve, users_code, source_hash):
+        cached.cache_clear()
 
 
-def _accepted(make: Callable[..., Any], **offered: Any) -> dict[str, Any]:
-    return {name: value for name, value in offered.items() if name in inspect.signature(make).parameters}
+@functools.cache
+def users_code(group: str, name: str, folder: Path | None, nested: tuple[str, ...]) -> tuple[str, list[Path]] | None:
+    """A hash of a part's code, and the plug-in's files that hold it. None for a part that is built in."""
+    if (group, name) in catalog.GIVEN:
+        return FROM_PYTHON + hashlib.sha256(given.source(catalog.GIVEN[group, name]).encode()).hexdigest()[:16], []
+    code = catalog.plugin_code(folder)
+    if code is None or not (code / group / f"{name}.yaml").exists():
+        return None
+    targets = [str(entry(group, name, folder).get("_target_")), *nested]
+    modules = list(plugins.modules_of(targets, code).values())
+    digest = hashlib.sha256(b"\0".join([" ".join(targets).encode(), *map(plugins.content, modules)]))
+    own = [path for path in catalog.lineage(group, name, code) if path.is_relative_to(code)]
+    return digest.hexdigest()[:16], own + modules
+
+
+@functools.cache
+def source_hash(group: str, name: str, folder: Path | None) -> str:
+    """Six digits, as a run's `source` has them in every format."""
+    if (group, name) in catalog.GIVEN:
+        return hashlib.sha256(given.source(catalog.GIVEN[group, name]).encode()).hexdigest()[:6]
+    files = plugins.visible_files(target(group, name, folder), catalog.plugin_code(folder))
+    return hashlib.sha256(b"".join(map(plugins.content, files))).hexdigest()[:6]
+
+
+def build(group: str, name: str, arguments: Mapping[str, Any], folder: Path | None, **offered: Any) -> Any:
+    """A constructor with its arguments bound, and those of `offered` that it names."""
+    make = target(group, name, folder)
+    accepted = {key: value for key, value in offered.items() if key in inspect.signature(make).parameters}
+    built = {key: _nested(value, f"{group}.{key}", folder) for key, value in arguments.items()}
+    return functools.partial(make, **accepted | built)
+
+
+def _nested(value: Any, origin: str, folder: Path | None) -> Any:
+    targets = list(plugins.targets_in(value))
+    for dotted in targets:
+        _resolve(dotted, origin, folder)
+    return instantiate(value, _convert_="all") if targets else value
+
+
+def fitter_of(cell: CellSpec) -> Callable[..., None]:
+    """What fits a count model in one go."""
+    name = cell.settings.model.name
+    return _resolve(entry("model", name, cell.plugins)["meta"]["fitter"], f"model/{name}.yaml", cell.plugins)
 
 
 def build_task(
     task: Component,
     n: int,
-    plugins: Path | None,
+    folder: Path | None,
     validation: float = 0.0,
-    mixed: bool = True,
     stored: Mapping[str, str] | None = None,
     digest: str | None = None,
 ) -> Task:
-    """`min_n` is a setting of every task, and is met here. `mixed=False` ignores it. `digest` is its file's."""
-    make, arguments = target("task", task.name, plugins), task.arguments
-    shortest = arguments.pop("min_n", None)
-    arguments |= _accepted(make, validation=validation, stored=stored or None)
-    return _task(make, json.dumps(arguments), n, shortest if mixed else None, digest)
+    """`digest` is that of its file."""
+    make = target("task", task.name, folder)
+    return _task(make, task.model_dump_json(), n, folder, validation, json.dumps(stored or None), digest)
 
 
 @functools.lru_cache(maxsize=2)  # one job asks several times, and a corpus or a mix of lengths takes seconds
-def _task(make: Callable[..., Task], arguments: str, n: int, shortest: int | None, _digest: str | None) -> Task:
-    tasks = {k: make(**json.loads(arguments), **_accepted(make, n=k)) for k in range(shortest or n, n + 1)}
-    return MixedLengths(tasks) if shortest else tasks[n]
+def _task(make: Any, task: str, n: int, folder: Path | None, validation: float, stored: str, _digest: Any) -> Task:
+    arguments = json.loads(task)
+    name, shortest = arguments.pop("name"), arguments.pop("min_n", None)
+    tested = None if "test_n" in inspect.signature(make).parameters else arguments.pop("test_n", None)
+
+    def at(length: int) -> Task:
+        return build("task", name, arguments, folder, n=length, validation=validation, stored=json.loads(stored))()
+
+    trained = data.MixedLengths({k: at(k) for k in range(shortest, n + 1)}) if shortest else at(n)
+    return data.TestedLonger(trained, at(tested)) if tested else trained
 
 
-def build_model(model: Component, vocab_size: int, max_length: int, plugins: Path | None) -> nn.Module:
-    make = target("model", model.name, plugins)
-    return make(**model.arguments, **_accepted(make, vocab_size=vocab_size, max_length=max_length))
+def build_model(model: Component, mixers: Parts, task: Any, folder: Path | None, **sizes: int) -> nn.Module:
+    """`sizes` replace the task's `vocab_size` or `max_length`."""
+    arguments = model.arguments
+    if mixers:
+        made = {name: build("mixer", name, own, folder) for name, own in mixers.items()}
+        arguments["mixers"] = [made[name] for name in arguments["mixers"]]
+    offered = {name: getattr(task, name, None) for name in SUPPLIED["model"]} | sizes
+    return build("model", model.name, arguments, folder, **offered)()
 
 
-def check_input(cell: Cell) -> None:
-    path = cell.settings.task.arguments.get("path")
-    if "task.path" in cell.inputs and inputs.digest(Path(path or "")) != cell.inputs["task.path"]:
+def check_input(cell: CellSpec) -> None:
+    path = Path(cell.settings.task.arguments.get("path") or "")
+    if "task.path" in cell.inputs and not inputs.matches(path, cell.inputs["task.path"], cell.settings.task.name):
         raise UserError(f"{path} has changed since this run was planned. Restore it, or train a new run on it.")
 
 
-def task_of(cell: Cell, n: int | None = None, stored: Mapping[str, str] | None = None) -> Task:
+def task_of(cell: CellSpec, n: int | None = None, stored: Mapping[str, str] | None = None) -> Task:
     """The cell's task, or that task at the single length `n`. With a run's `stored` files, it needs no others."""
-    settings = cell.settings
+    settings, task = cell.settings, cell.settings.task
     if not stored:
         check_input(cell)
-    if not stored and settings.init:
-        stored = _brought(settings.init, cell.inputs["init"], cell.plugins)
-    validation, digest = settings.protocol.validation, cell.inputs.get("task.path")
-    return build_task(settings.task, n or settings.n, cell.plugins, validation, not n, stored, digest)
+    if n:
+        task = Component(name=task.name, **{key: value for key, value in task.arguments.items() if key not in LENGTHS})
+    files, digest = stored or cell.brought, cell.inputs.get("task.path")
+    return build_task(task, n or settings.n, cell.plugins, settings.protocol.validation, files, digest)
 
 
-@functools.lru_cache(maxsize=1)
-def _brought(init: str, _digest: str, plugins: Path | None) -> dict[str, str]:
-    from experiments.language.sources import TOKENIZER, open_source  # which loads runs, and so imports this module
-
-    return {TOKENIZER: open_source(init, plugins, "init=").tokenizer.to_json()}
-
-
-def objective_of(cell: Cell, task: Task, seed: int) -> nn.Module:
+def objective_of(cell: CellSpec, task: Task, seed: int) -> nn.Module:
     """The model in its objective, as this seed initialises it. Always on the CPU, so every device starts alike."""
+    settings = cell.settings
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        model = build_model(cell.settings.model, task.vocab_size, cell.max_length or task.max_length, cell.plugins)
-        return task.objective(model, cell.settings.fast)
+        length = cell.max_length or task.max_length
+        return task.objective(
+            build_model(settings.model, settings.mixer, task, cell.plugins, max_length=length), settings.fast
+        )

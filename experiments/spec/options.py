@@ -36,11 +36,12 @@ class Slurm(Checked):
     account: Word | None = Field(description="sbatch's --account")
     qos: Word | None = Field(description="sbatch's --qos")
     time: Annotated[int, BeforeValidator(minutes)] = Field(ge=1, le=525_600, description="for each job, which requeues")
-    memory: Word | None = Field(description="for each node")
+    memory: Word | None = Field(description="for each node; auto is 8 GB for each process on it")
     cpus: int = Field(ge=1, le=1024, description="for each task")
     gpu_type: Word | None = Field(description="such as a100")
     array_size: int = Field(ge=1, le=1000, description="the most jobs to share the plan among")
     max_parallel: Annotated[int, Field(ge=1, le=1000)] | None = Field(description="the most jobs at once")
+    max_array: int = Field(ge=1, le=4_000_000, description="the most jobs that the site allows in an array")
     max_requeues: int = Field(ge=0, le=10_000, description="time limits that one job may outlive")
     setup: Annotated[list[str], BeforeValidator(_lines)] = Field(description="shell lines to run first")
     options: dict[Annotated[str, Field(pattern=r"^[a-z][a-z_-]*$")], Word | bool] = Field(
@@ -57,13 +58,16 @@ class Options(Checked):
     )
     nodes: Auto | Annotated[int, Field(ge=1, le=256)] = Field(description="machines; auto is 1, or what srun started")
     workers: Auto | Annotated[int, Field(ge=1, le=128)] = Field(
-        description="local processes for a sweep; auto is 1, or 2 that share a GPU"
+        description="local processes for a sweep; auto takes the cores, or shares a GPU"
     )
     threads: Auto | Annotated[int, Field(ge=1, le=512)] = Field(description="for each process; auto shares the cores")
     pack: Auto | Annotated[int, Field(ge=1, le=MAX_PACK)] = Field(
-        description="seeds trained as one model; auto is 1 on a CPU, and what fits on a GPU"
+        description="runs trained as one model; auto packs small models on a CPU, and what fits on a GPU"
     )
-    keep: Literal["all", "results"] = Field(description="all, or results: no checkpoint or events once a run ends")
+    compile: bool = Field(description="use torch.compile")
+    keep: Literal["all", "results", "history"] = Field(
+        description="results: no checkpoint or events once a run ends; history: weights at each recorded count too"
+    )
     save_seconds: float = Field(ge=0, le=86_400, description="between checkpoints")
     plugins: Path | None = Field(description="a folder with your own models, tasks and experiments")
     redo: bool = Field(description="set existing runs aside and train them again")

@@ -10,6 +10,8 @@ SIZES = {"full": 400_000, "half": 200_000}
 MAX_SIZE = 200_000_000
 MAX_N = 1000
 MAX_SEED = 2**32 - 1
+# Settings that format 1 did not have. Its users were free to take these names for labels.
+LATER_NAMES = ("optimizer", "mixer", "callbacks", "logger", "stop_at", "evaluate_every", "compile")
 
 
 class Checked(BaseModel):
@@ -26,10 +28,11 @@ def size_name(size: Any) -> Any:
 Size = Annotated[Literal["full", "half"] | Annotated[int, Field(ge=1, le=MAX_SIZE)], BeforeValidator(size_name)]
 Precision = Literal["auto", "bf16-mixed", "16-mixed", "32-true"]
 Beta = Annotated[float, Field(ge=0, lt=1)]
+Parts = dict[str, dict[str, Any]]  # constructors' arguments, by the name of each one's YAML file
 
 
 class Component(Checked):
-    """A model or a task: its YAML file's name, and its constructor's arguments as attributes."""
+    """A model, a task or an optimiser: its YAML file's name, and its constructor's arguments as attributes."""
 
     model_config = ConfigDict(extra="allow")
     name: str
@@ -39,29 +42,28 @@ class Component(Checked):
         return dict(self.model_extra or {})
 
 
-class Protocol(Checked):
+class ProtocolSettings(Checked):
     name: str
     shuffle: bool = Field(description="a new order in each epoch")
     warmup_targets: int = Field(ge=0, le=10**12, description="answer tokens over which the rate rises")
-    cosine_epochs: float = Field(gt=0, le=10**6, description="epochs over which it then falls")
+    warmup_steps: int = Field(0, ge=0, le=10**9, description="a warm-up in steps, whatever the task")
+    schedule: Literal["cosine", "constant", "linear"] = Field("cosine", description="or constant, or linear")
+    cosine_epochs: float = Field(gt=0, le=10**6, description="epochs over which the rate falls")
     floor: float = Field(ge=0, le=1, description="the share of the rate that always remains")
     betas: list[Beta] = Field(min_length=2, max_length=2, description="AdamW's two decay rates")
-    weight_decay: float = Field(ge=0, le=100, description="on everything but biases")
+    weight_decay: float = Field(ge=0, le=100, description="on everything but biases and what opts out")
     clip: Annotated[float, Field(gt=0, le=10**6)] | None = Field(description="the largest gradient norm, or null")
-    warmup_steps: int = Field(0, ge=0, le=10**9, description="a warm-up in steps, whatever the task")
     validation: float = Field(0.0, ge=0, le=0.5, description="the share of the training set to hold out")
 
 
-class Shape(Checked):
+class Scale(Checked):
     """What sizing needs to know."""
 
-    n: int = Field(
-        ge=2, le=MAX_N, description="for addition, two operands and n - 2 decoys; for text, tokens of context"
-    )
+    n: int = Field(ge=2, le=MAX_N, description="a problem's length: for addition, two operands and n - 2 decoys")
     size: Size = Field(description="parameters: full (400,000), half (200,000) or a number")
 
 
-class Extent(Checked):
+class Wanted(Checked):
     """Which runs of a cell are wanted, and how far."""
 
     epochs: int = Field(ge=1, le=10_000, description="passes over the training set")
@@ -74,38 +76,81 @@ class Settings(Checked):
 
     task: Component
     model: Component
-    protocol: Protocol
+    protocol: ProtocolSettings
+    optimizer: Component = Component(name="adamw")
+    mixer: Parts = {}  # those that the model uses
+    callbacks: Parts = {}  # those that may change the run
     n: int
     size: Size | Literal["custom"]  # custom: dials set by hand put the budget out of reach
     batch_size: int = Field(ge=1, le=65_536, description="problems in a step, over all devices")
-    lr: float = Field(gt=0, le=10**6, description="the peak learning rate")
-    precision: Precision = Field(description="auto is 16 bits on a GPU, 32 on a CPU; bf16-mixed, 16-mixed, 32-true")
+    lr: float = Field(gt=0, le=10**6, description="the peak learning rate; tuned takes what `tune` chose in this out")
+    precision: Precision = Field(description="auto is bf16 where the device has it; bf16-mixed, 16-mixed, 32-true")
     fast: bool = Field(description="false takes no shortcuts, replays no graph and packs no seeds")
-    init: str | None = Field(None, description="go on from a hub name, a folder of GPT-2's files, or a run on text")
+    init: str | None = Field(None, description="go on from a published model, by name or folder, or a run on text")
+    stop_at: Annotated[float, Field(gt=0, le=1)] | None = Field(None, description="end at this validation accuracy")
+    evaluate_every: Annotated[int, Field(ge=1, le=10**9)] | None = Field(None, description="steps; null is an epoch")
     tags: dict[str, Any]  # the user's own +key=value
 
-    def flat(self) -> dict[str, Any]:
+    def flat(self, tags: bool = True) -> dict[str, Any]:
         """By the names that the command line uses."""
-        own = self.model_dump(include=set(Settings.model_fields))
-        if self.init is None:
-            del own["init"]
-        return {key.removesuffix(".name"): value for key, value in flatten(own.pop("tags") | own).items()}
+        own = self.model_dump(include=set(Settings.model_fields), exclude={"tags"})
+        own = {name: value for name, value in own.items() if value is not None}
+        flat = {key.removesuffix(".name") if key.count(".") == 1 else key: value for key, value in flatten(own).items()}
+        if self.callbacks:
+            flat["callbacks"] = list(self.callbacks)
+        for key, value in flatten(self.tags if tags else {}).items():
+            flat[f"tag.{key}" if key.partition(".")[0] in LATER_NAMES else key] = value
+        return flat
+
+    def parts(self) -> dict[tuple[str, str], dict[str, Any]]:
+        """The arguments of everything that is built from a YAML file, by group and name."""
+        single = {"model": self.model, "task": self.task, "optimizer": self.optimizer}
+        found = {(group, part.name): part.arguments for group, part in single.items()}
+        for group, parts in (("mixer", self.mixer), ("callbacks", self.callbacks)):
+            found |= {(group, name): arguments for name, arguments in parts.items()}
+        return found
 
 
-class Cell(Checked):
-    """Settings, and what planning worked out from them."""
+class CellSpec(Checked):
+    """A cell of a table: its settings, and what planning worked out from them."""
 
     settings: Settings
     key: str  # a hash of the identity
+    grid_key: str = ""  # the same without the rate, so a tuning grid shares it. Format 1 had none
+    present_key: str | None = None  # what `key` would be now, for a cell that was begun in format 1
     variant: str  # how the settings depart from the defaults for this task, protocol, model, size and n
     params: int
     record: list[int]  # epoch counts that get a result in passing
     source: str  # a hash of the model's and the task's code
     plugins: Path | None
+    code: dict[str, str] = {}  # a hash of each part that is the user's own, by GROUP/NAME
     chance: float | None = None
+    floor: float | None = None
+    target_floor: float | None = None
     inputs: dict[str, str] = {}  # for each setting that names files, a hash of their content
     stored: list[str] = []  # the task's files in each run
     max_length: int | None = None  # that the model is built for, if `init` and not the task says so
+    # These travel to the workers, but not to run.json.
+    brought: dict[str, str] = Field({}, exclude=True, repr=False)  # the task's files that `init` brings
+    plugin_files: dict[str, bytes] = Field({}, exclude=True, repr=False)  # for each run to keep
+    observers: dict[str, Parts] = Field({}, exclude=True)  # callbacks and loggers that change nothing, by group
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether the model is fitted in one go, with no parameters to train."""
+        return self.params == 0
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether the user has given a callback or a logger."""
+        return bool(self.settings.callbacks or any(self.observers.values()))
+
+    @property
+    def has_users_model(self) -> bool:
+        return any(part.startswith(("model/", "mixer/")) for part in self.code)
+
+    def source_of(self, group: str) -> str:
+        return {"model": self.source[:6], "task": self.source[6:12]}[group]
 
     @property
     def title(self) -> str:
@@ -113,6 +158,10 @@ class Cell(Checked):
         names = dict.fromkeys((settings.task.name, settings.protocol.name))
         unusual = [name for name in names if name not in ("addition", "paper")]
         return " ".join([*unusual, settings.model.name, str(settings.size), f"n={settings.n}", self.variant]).strip()
+
+    @property
+    def grid_title(self) -> str:
+        return " ".join(word for word in self.title.split(" ") if not word.startswith("lr="))
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

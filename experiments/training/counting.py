@@ -2,17 +2,17 @@
 
 import math
 import time
-from collections.abc import Callable
 
 import torch
 
 from data import Batch, Batches, Task
-from experiments.spec.building import objective_of, task_of
-from experiments.training.evaluation import Scores, evaluate, numbers
+from experiments.spec.building import fitter_of, objective_of, task_of
+from experiments.training.evaluation import Scores, add_result, evaluate, numbers
 from experiments.training.hardware import Hardware
-from experiments.training.loop import Observer, Order, add_result
+from experiments.training.loop import Assignment
 from experiments.training.pack import Pack
 from experiments.training.ranks import Ranks
+from experiments.training.reporter import Reporter
 
 TOKENS = 2**18  # in one batch of evaluation
 
@@ -24,12 +24,12 @@ def _whole(task: Task, split: str, seed: int) -> Batch:
     return Batch(*(part[0, 0] for part in batch))
 
 
-def fit_at_once(fitter: Callable[..., None], order: Order, observer: Observer) -> None:
+def fit_at_once(assignment: Assignment, reporter: Reporter) -> None:
     """On rank 0's CPU. More epochs would change nothing, so each gets the same scores."""
-    task, (member,) = task_of(order.cell), order.state.members
-    objective = objective_of(order.cell, task, member.seed)
+    task, (member,) = task_of(assignment.cell), assignment.state.members
+    objective = objective_of(assignment.cell, task, member.seed)
     began = time.perf_counter()
-    fitter(
+    fitter_of(assignment.cell)(
         objective.model,
         *(_whole(task, split, member.seed) for split in ("train", "validation") if split in task.splits),
     )
@@ -37,18 +37,18 @@ def fit_at_once(fitter: Callable[..., None], order: Order, observer: Observer) -
     pack = Pack(objective, [objective.state_dict()])
     (member.weights,) = pack.weights()
 
-    has_shortcut = order.cell.settings.fast and hasattr(task, "whole")  # otherwise every token gets every logit
+    has_shortcut = assignment.cell.settings.fast and hasattr(task, "whole")  # otherwise every token gets every logit
     rows = max(1, TOKENS // (task.max_length * (1 if has_shortcut else task.vocab_size)))
     scores: Scores = {}
     for split in task.splits:
         scores |= evaluate(pack, Batches(task, split, [member.seed], rows), 1, Ranks())[0]
     if math.isinf(float(scores["test_loss"])):
-        observer.note(
+        reporter.note(
             "this model gives the test text zero probability: it has a sequence that was never counted. "
             "Smooth it, as model.smoothing=jelinek_mercer does."
         )
-    for epoch in range(len(member.metrics) + 1, order.record[-1] + 1):
+    for epoch in range(len(member.metrics) + 1, assignment.record[-1] + 1):
         member.metrics.append({"epoch": epoch, "step": 0, "train_seconds": member.seconds} | numbers(scores))
-        if epoch in order.record:
-            add_result(member, scores, member.weights, Hardware(torch.device("cpu"), "64-true"), 1)
-        observer.epoch_ended([member])
+        if epoch in assignment.record:
+            add_result(member, scores, Hardware(torch.device("cpu"), "64-true"), 1)
+        reporter.evaluated(assignment.state)

@@ -1,74 +1,74 @@
-"""Lightning's Trainer, set up so that it guesses nothing and prints nothing."""
+"""Lightning's Trainer around the loop, set up so that it guesses nothing and prints nothing."""
 
-import contextlib
-import itertools
-import logging
-import warnings
-from collections.abc import Iterator
+import signal
 from typing import Any
 
 import lightning as L
-from lightning.pytorch.plugins import MixedPrecision
+from lightning.pytorch.callbacks import Checkpoint as Checkpointer
+from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
 from experiments.common import signals
 from experiments.common.errors import cause
-from experiments.runs.checkpoint import Checkpoint
+from experiments.training.callbacks import Halt, Progress, Saving, Signals, users_callbacks, users_loggers
+from experiments.training.evaluation import Interrupted
 from experiments.training.hardware import Hardware
-from experiments.training.loop import Loop, Observer, Order
+from experiments.training.loop import Assignment, Loop, Spans
 from experiments.training.ranks import Ranks
+from experiments.training.reporter import Reporter
 
 
-@contextlib.contextmanager
-def quiet() -> Iterator[None]:
-    """Hides the libraries' tips and warnings: users can act on none of them."""
-    for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        yield
-
-
-def _trainer(hardware: Hardware, ranks: Ranks) -> L.Trainer:
-    # Left to itself, Lightning would take any SLURM allocation for a DDP job.
-    plugins: list[Any] = [LightningEnvironment()]
-    if hardware.precision == "16-mixed":
-        plugins.append(MixedPrecision("16-mixed", hardware.device.type))  # by name, a CPU would get bf16 instead
-    elif hardware.precision == "bf16-mixed":
-        plugins.append(MixedPrecision("bf16-mixed", hardware.device.type))
-    return L.Trainer(
-        accelerator=hardware.device.type,
+def _trainer(loop: Loop, assignment: Assignment) -> L.Trainer:
+    ranks = loop.ranks
+    trainer = L.Trainer(
+        accelerator=loop.hardware.device.type,
         devices=ranks.per_node,
         num_nodes=ranks.world // ranks.per_node,
         # This option also stops DDP from regrouping its sums after one step, which would change a resumed run's bits.
         strategy=DDPStrategy(find_unused_parameters=True) if ranks.world > 1 else "auto",
-        plugins=plugins,
-        max_epochs=-1,
-        barebones=True,
+        plugins=[LightningEnvironment()],  # left to itself, Lightning would take any SLURM allocation for a DDP job
+        max_epochs=assignment.record[-1],
+        callbacks=[Signals(), Saving(assignment.save_seconds), Progress(), *loop.watchers],
+        logger=users_loggers(assignment) or False,
+        log_every_n_steps=1,
+        default_root_dir=assignment.folder,
+        enable_checkpointing=any(isinstance(callback, Checkpointer) for callback in loop.watchers),
+        enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in loop.watchers),
+        enable_model_summary=False,
         use_distributed_sampler=False,
     )
+    progress: Any = trainer.fit_loop.epoch_progress.current
+    progress.processed = progress.completed = (loop.state.step - loop.evaluation_is_due()) // loop.schedule.steps
+    return trainer
 
 
-def fit(order: Order, gpu: bool, ranks: Ranks, observer: Observer) -> Checkpoint:
-    """Trains to the order's end, a signal, or every member's divergence. All ranks call it together."""
+def fit(assignment: Assignment, gpu: bool, ranks: Ranks, reporter: Reporter) -> None:
+    """Advances the assignment's state to its end, or to a signal. All ranks call it together."""
     try:
-        hardware = Hardware.choose(gpu, order.cell.settings.precision)
-        loop = Loop(order, hardware, ranks, observer)
-        _trainer(hardware, ranks).fit(loop, train_dataloaders=itertools.count())
-    except SystemExit:  # Lightning's answer to a signal, in the instant before ours is back
-        if not signals.received():
-            raise
-        return loop.snapshot()
+        while assignment.state.falls_short(assignment.record[-1]) and not any(ranks.highest(signals.received())):
+            loop = Loop(assignment, Hardware.choose(gpu, assignment.precision), ranks, reporter)
+            loop.watchers = users_callbacks(assignment)
+            try:
+                _trainer(loop, assignment).fit(loop, Spans(loop))
+            except (Halt, Interrupted):
+                pass
+            except SystemExit:  # Lightning's answer to a KeyboardInterrupt, or to a signal before ours is back
+                if loop.is_mid_step or not hasattr(loop, "updates"):
+                    raise KeyboardInterrupt from None
+                signals.note(signal.SIGINT)
+            finally:
+                signals.listen()
+            Saving.snapshot(loop)
+            if not any(member.stopped for member in loop.members):  # or else the others go on without it
+                break
     except Exception as error:
         if ranks.world > 1:
             raise ranks.failure(cause(error)) from error
         raise
-    return loop.state
 
 
 def follow(gpu: bool, ranks: Ranks) -> None:
     """The life of every rank but the first."""
-    with quiet():
-        while order := ranks.share():
-            fit(order, gpu, ranks, Observer())
+    while assignment := ranks.share():
+        fit(assignment, gpu, ranks, Reporter())

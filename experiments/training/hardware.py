@@ -6,7 +6,7 @@ import psutil
 import torch
 
 from experiments.common import provenance
-from experiments.common.errors import UserError
+from experiments.common.errors import UnusableGPU, UserError, cause
 from experiments.common.terminal import counted
 from experiments.spec.options import Options
 
@@ -23,6 +23,24 @@ def gpu_count(options: Options) -> int:
     return count
 
 
+def cpu_has_bf16() -> bool:
+    """In hardware. Elsewhere torch emulates it, more slowly than fp32."""
+    capabilities = torch.cpu.get_capabilities()
+    is_allowed = torch.backends.cpu.get_cpu_capability() == "AVX512"  # ATEN_CPU_CAPABILITY can rule it out
+    return is_allowed and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def start_gpu() -> None:
+    """Counting GPUs only asks the driver. Using one can still fail, if that is too old or the GPU is exclusive."""
+    try:
+        torch.zeros(1, device="cuda")
+    except (RuntimeError, AssertionError) as error:
+        raise UnusableGPU(
+            f"the GPU cannot be used ({cause(error)}). This torch needs an NVIDIA driver for CUDA "
+            f"{torch.version.cuda}, and a GPU that is free: check both with nvidia-smi, or use accelerator=cpu."
+        ) from error
+
+
 def pick_device(name: str) -> torch.device:
     """For a command's --device."""
     gpu = name != "cpu" and torch.cuda.is_available()
@@ -37,12 +55,14 @@ class Hardware:
     precision: str
 
     @classmethod
-    def choose(cls, gpu: bool, precision: str) -> "Hardware":
-        if not gpu:
-            return cls(torch.device("cpu"), "32-true" if precision == "auto" else precision)
+    def choose(cls, gpu: bool, precision: str, began_in: str | None = None) -> "Hardware":
+        """With `auto`, a run goes on as it `began_in` if this device is good at that."""
+        device = torch.device("cuda", torch.cuda.current_device()) if gpu else torch.device("cpu")
         if precision == "auto":
-            precision = "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-        return cls(torch.device("cuda", torch.cuda.current_device()), precision)
+            has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False) if gpu else cpu_has_bf16()
+            offered = [name for name, has in (("bf16-mixed", has_bf16), ("16-mixed", gpu), ("32-true", True)) if has]
+            precision = began_in if began_in in offered else offered[0]
+        return cls(device, precision)
 
     @property
     def gpu(self) -> bool:

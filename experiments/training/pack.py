@@ -1,7 +1,7 @@
-"""Several seeds of one model, stacked so that each kernel serves them all. K is the number of members."""
+"""Several runs of one model, stacked so that each kernel serves them all. K is the number of members."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,8 +10,11 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-Scores = dict[str, tuple[Tensor, Tensor]]
-SMALL_TABLE = 256  # rows
+from data import Batch
+from experiments.common.errors import cause
+
+Totals = dict[str, tuple[Tensor, Tensor]]
+SMALL_TABLE = 1024  # rows: more than the characters of a text
 
 
 class OneHotLookup(TorchFunctionMode):
@@ -23,7 +26,9 @@ class OneHotLookup(TorchFunctionMode):
             tokens, table = args[:2]
             if kwargs.get("padding_idx") is None and kwargs.get("max_norm") is None:
                 one_hot = tokens[..., None] == torch.arange(len(table), device=table.device)
-                with torch.autocast(table.device.type, enabled=False):  # a look-up keeps the table's precision
+                with torch.autocast(
+                    "cpu" if table.is_meta else table.device.type, enabled=False
+                ):  # a look-up keeps the table's precision
                     return one_hot.to(table.dtype) @ table
         return func(*args, **kwargs)
 
@@ -38,7 +43,9 @@ class Pack(nn.Module):
         super().__init__()
         self.objective, self.size = objective, len(weights)
         for name, tensor in objective.state_dict(keep_vars=True).items():
-            tensor.data = self.join([member[name] for member in weights])
+            own = [member[name] for member in weights]
+            tensor.data = torch.stack(own) if self.size > 1 else own[0].clone()
+        self.compiled: Callable[[Tensor, Tensor], Totals] | None = None
         self.linear = {
             f"{path}.{name}"
             for path, layer in objective.named_modules()
@@ -46,41 +53,55 @@ class Pack(nn.Module):
             for name, _ in layer.named_parameters()
         }
 
-    def join(self, tensors: Sequence[Tensor]) -> Tensor:
-        return torch.stack(list(tensors)) if self.size > 1 else tensors[0].clone()
-
-    def split(self, stacked: Mapping[str, Tensor]) -> list[dict[str, Tensor]]:
-        """Each member's share, on the CPU, valid until the next step. Scalars, such as AdamW's step, are common."""
-        local = {name: tensor.detach().cpu() for name, tensor in stacked.items()}
+    def weights(self) -> list[dict[str, Tensor]]:
+        """Each member's, on the CPU, valid until the next step."""
+        local = {name: tensor.detach().cpu() for name, tensor in self.objective.state_dict().items()}
         if self.size == 1:  # a copy would double the memory that GPT-2 needs
             return [local]
-        return [
-            {k: (tensor[i] if tensor.ndim else tensor).clone() for k, tensor in local.items()} for i in range(self.size)
-        ]
+        return [{name: tensor[i].clone() for name, tensor in local.items()} for i in range(self.size)]
 
-    def weights(self) -> list[dict[str, Tensor]]:
-        return self.split(self.objective.state_dict())
-
-    def forward(self, tokens: Tensor, targets: Tensor) -> Scores:
+    def forward(self, tokens: Tensor, targets: Tensor) -> Totals:
         """(K, B, T) and (K, B, tail) -> each score's sums and counts, (K,)."""
+        if self.compiled and self.training:
+            return self.compiled(tokens, targets)
+        with OneHotLookup() if not tokens.is_cpu or self.size > 1 else contextlib.nullcontext():
+            return self._totals(tokens, targets)
+
+    def _totals(self, tokens: Tensor, targets: Tensor) -> Totals:
         device = tokens.device.type
-        state = self.objective.state_dict(keep_vars=True)
-        if torch.is_autocast_enabled(device):
+        casts = device != "meta" and torch.is_autocast_enabled(device)
+        state = self.objective.state_dict(keep_vars=True) if casts or self.size > 1 else {}
+        if casts:
             # Once a step, not at every use. Under vmap, autocast would also add the bias in fp32.
             low = torch.get_autocast_dtype(device)
             state = {name: tensor.to(low) if name in self.linear else tensor for name, tensor in state.items()}
 
-        def member(own: dict[str, Tensor], *batch: Tensor) -> Scores:
+        def member(own: dict[str, Tensor], *batch: Tensor) -> Totals:
             return torch.func.functional_call(self.objective, own, batch, tie_weights=False)
 
-        with OneHotLookup() if device == "cuda" or self.size > 1 else contextlib.nullcontext():
-            if self.size == 1:
-                scores = member(state, tokens[0], targets[0])
-                return {name: (total[None], count[None]) for name, (total, count) in scores.items()}
-            with sdpa_kernel(SDPBackend.MATH):  # fused attention's backward pass fails under vmap
-                return torch.vmap(member, randomness="different")(state, tokens, targets)
+        if self.size == 1:
+            scores = member(state, tokens[0], targets[0]) if state else self.objective(tokens[0], targets[0])
+            return {name: (total[None], count[None]) for name, (total, count) in scores.items()}
+        with sdpa_kernel(SDPBackend.MATH):  # fused attention's backward pass fails under vmap
+            return torch.vmap(member, randomness="different")(state, tokens, targets)
 
-    def clip(self, limit: float) -> None:
+    def try_compiling(self, example: Batch, autocast: Callable[[], torch.autocast]) -> str | None:
+        """Returns why not, if it fails."""
+        torch.compiler.reset()  # or a sweep's later shapes would pass the limit on recompiling
+        compiled, buffers = torch.compile(self._totals, dynamic=False), [own.clone() for own in self.buffers()]
+        try:
+            with autocast():
+                loss = compiled(*example)["loss"][0].sum()
+            loss.backward()
+        except Exception as error:
+            return cause(error)
+        finally:
+            for buffer, value in zip(self.buffers(), buffers, strict=True):
+                buffer.copy_(value)
+        self.compiled = compiled
+        return None
+
+    def clip(self, limit: Tensor) -> None:
         """Scales each member's gradient down to its own norm's limit."""
         gradients = [parameter.grad for parameter in self.parameters() if parameter.grad is not None]
         norms = torch.stack([gradient.reshape(self.size, -1).norm(dim=1) for gradient in gradients]).norm(dim=0)

@@ -1,31 +1,14 @@
-"""A training step recorded once as a CUDA graph, and replayed with no Python in between."""
+"""A step's forward and backward passes, recorded once as a CUDA graph and replayed with no Python in between."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import gc
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
-from torch.amp.grad_scaler import GradScaler
 
 from data import Batch
 
-Step = Callable[[Batch], Tensor]
-WARM_UP = 3
-
-
-@contextlib.contextmanager
-def no_trace(state: Sequence[Tensor], scaler: GradScaler | None) -> Iterator[None]:
-    """Undoes the steps taken inside. In place, since the graph holds these tensors' addresses."""
-    before = [tensor.detach().clone() for tensor in state]
-    scale = scaler.state_dict() if scaler else {}
-    try:
-        yield
-    finally:
-        with torch.no_grad():
-            for tensor, value in zip(state, before, strict=True):
-                tensor.copy_(value)
-        if scaler:
-            scaler.load_state_dict(scale)
+WARM_UP = 2
 
 
 def record(step: Callable[[], None]) -> Callable[[], None]:
@@ -59,17 +42,23 @@ def can_record(device: torch.device) -> bool:
 
 
 class Replayed:
-    """`step`, replayed on fixed buffers. `state` is every tensor that it changes."""
+    """`step`, replayed on fixed buffers. It leaves the gradients in the same tensors each time."""
 
-    def __init__(self, step: Step, example: Batch, state: Sequence[Tensor], scaler: GradScaler | None) -> None:
+    def __init__(self, step: Callable[[Batch], Tensor], example: Batch, buffers: Sequence[Tensor]) -> None:
+        """`buffers` are the model's, which warming up must not change."""
         self.batch = Batch(*(part.clone() for part in example))
         self.losses = torch.zeros(len(example.tokens), device=example.tokens.device)
 
         def fixed_step() -> None:
             self.losses.copy_(step(self.batch))
 
-        with no_trace(state, scaler):
+        before = [buffer.clone() for buffer in buffers]
+        gc.collect()  # freeing an earlier graph in the middle of a capture would break it
+        try:
             self.replay = record(fixed_step)
+        finally:
+            for buffer, value in zip(buffers, before, strict=True):
+                buffer.copy_(value)
 
     def __call__(self, batch: Batch) -> Tensor:
         """The losses are overwritten by the next call."""

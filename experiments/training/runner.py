@@ -1,134 +1,183 @@
 """Carries out jobs in this process: claims their runs, packs them, trains them and reports how each ended."""
 
 import contextlib
+import dataclasses
+import functools
 import gc
 import shutil
 import traceback
 from collections import deque
 
 import torch
+from torch import Tensor
 
 from experiments.common import signals
-from experiments.common.errors import cause
+from experiments.common.errors import UserError, cause
 from experiments.common.events import Emit, Ended, Note
-from experiments.runs.folder import Busy, Run, claim
-from experiments.runs.jobs import Job, mark_failed, remaining
-from experiments.spec.building import fitter_of
+from experiments.language.sources import open_source
+from experiments.runs import packs
+from experiments.runs.folder import Busy, claim
+from experiments.runs.jobs import Job, PlannedRun, mark_failed, remaining
+from experiments.runs.saving import Regroup, RunWriter
+from experiments.spec.building import objective_of, task_of
 from experiments.spec.options import Options
-from experiments.training import capacity
+from experiments.spec.settings import CellSpec
 from experiments.training.counting import fit_at_once
 from experiments.training.evaluation import Interrupted
-from experiments.training.fitting import fit, quiet
+from experiments.training.fitting import fit
 from experiments.training.hardware import Hardware
-from experiments.training.keeping import Keeper, Regroup
+from experiments.training.loop import Assignment
+from experiments.training.probe import CPU_NARROWEST, Probe, why_no_packs
 from experiments.training.ranks import RankFailure, Ranks
+from experiments.training.reporter import Reporter
 
 SCRATCH = ".scratch"
+
+
+def initial_weights(cell: CellSpec, seed: int) -> dict[str, Tensor]:
+    objective = objective_of(cell, task_of(cell), seed)
+    if cell.settings.init:
+        source = open_source(cell.settings.init, cell.plugins, "init=")
+        if source.digest() != cell.inputs["init"]:
+            raise UserError(
+                f"init={cell.settings.init} has changed since this run was planned. Give the command again."
+            )
+        objective.get_submodule("model").load_state_dict(source.load().state_dict())
+    return dict(objective.state_dict())
 
 
 class Runner:
     def __init__(self, options: Options, gpu: bool, ranks: Ranks, emit: Emit) -> None:
         self.options, self.gpu, self.ranks, self.emit = options, gpu, ranks, emit
+        self.probes: dict[str, Probe] = {}
 
     def run(self, job: Job) -> None:
         """A failure is recorded and reported, not raised, unless it leaves the ranks out of step."""
-        with quiet():
-            try:
-                hardware = Hardware.choose(self.gpu, job.cell.settings.precision)
-                width, why = capacity.pack_width(job.cell, self.options, hardware, len(job.seeds))
-            except Exception as error:
-                self._fail(job, error)
-                return
-            if why:
-                self.emit(Note(f"{why}; training one seed at a time."))
-            self._run_groups(job, width, hardware)
+        try:
+            width = self._width(job)
+        except Exception as error:
+            self._fail(job, error)
+        else:
+            self._run_groups(job, width)
 
-    def _run_groups(self, job: Job, width: int, hardware: Hardware, report: bool = True) -> None:
-        waiting = deque(remaining(job, width))
+    def _probe(self, cell: CellSpec) -> Probe:
+        if cell.grid_key not in self.probes:
+            self.probes[cell.grid_key] = Probe(cell, self.options, Hardware.choose(self.gpu, cell.settings.precision))
+        return self.probes[cell.grid_key]
+
+    def _width(self, job: Job) -> int:
+        probe, is_auto = self._probe(job.cell), self.options.pack == "auto"
+        width = min(len(job.runs), probe.pack_width())
+        if is_auto and not self.gpu and width < CPU_NARROWEST:
+            width = 1
+        probe.refuse_if_unfit(width)
+        why = probe.why_not_stacked if width > 1 else None
+        if len(job.runs) > 1 and (self.gpu if is_auto else self.options.pack != 1):  # so a pack is expected
+            why = why or why_no_packs(job.cell, self.options, probe.hardware.precision)
+        if why:
+            self.emit(Note(f"{why}; training one seed at a time."))
+        return 1 if why else width
+
+    def _run_groups(self, job: Job, width: int, report: bool = True) -> None:
+        def grouped(runs: list[PlannedRun] | tuple[PlannedRun, ...]) -> list[Job]:
+            return remaining(runs, lambda _: width)
+
+        waiting = deque(grouped(job.runs))
         while waiting and not signals.received():
             group, again = waiting.popleft(), []
             try:
                 with claim(group.runs):
-                    self._train(group, width, hardware)
+                    self._train(group, width)
             except Regroup:
-                again = remaining(group, width)
+                again = grouped(group.runs)
             except Busy as error:
-                busy = [seed for seed, run in group.runs_by_seed.items() if run in error.runs]
-                again = remaining(group.only(seed for seed in group.seeds if seed not in busy), width)
-                if any(set(busy) & set(other.seeds) for other in again):  # one pack
-                    busy, again = group.seeds, []
-                self.emit(Ended(group.only(busy).title, [run.path for run in group.only(busy).runs], str(error)))
+                busy, again = Job(tuple(run for run in group.runs if run in error.runs)), []
+                again = grouped([run for run in group.runs if run not in error.runs])
+                if any(set(busy.paths) & set(other.paths) for other in again):  # one pack
+                    busy, again = group, []
+                self.emit(Ended(busy.title, busy.paths, str(error)))
             except Exception as error:
                 if not report:
                     raise
-                if isinstance(error, torch.OutOfMemoryError) and len(group.seeds) > 1 and self.options.pack == "auto":
-                    width = len(group.seeds) // 2
+                if isinstance(error, torch.OutOfMemoryError) and len(group.runs) > 1 and self.options.pack == "auto":
+                    width = len(group.runs) // 2
                     self.emit(Note(f"{group.title} ran out of memory; trying packs of {width}."))
-                    self._unpack(group)
-                    again = remaining(group.only(seed for part in (group, *waiting) for seed in part.seeds), width)
+                    with claim(group.runs):
+                        _unpack(group)
+                    again = grouped([run for part in (group, *waiting) for run in part.runs])
                     waiting.clear()
                 else:
                     self._fail(group, error)
             else:
                 if report and not signals.received():
-                    self.emit(Ended(group.title, [run.path for run in group.runs]))
+                    self.emit(Ended(group.title, group.paths))
             waiting.extendleft(reversed(again))
+            for folder in {path.parent for path in group.paths}:
+                packs.tidy(folder)
             if self.gpu:  # a Trainer is a reference cycle, and holds the graph's memory
                 gc.collect()
                 torch.cuda.empty_cache()
 
-    def _train(self, group: Job, width: int, hardware: Hardware) -> None:
+    def _train(self, group: Job, width: int) -> None:
         """With the group's runs claimed."""
-        now = remaining(group, len(group.seeds))
+        now = remaining(group.runs, lambda _: len(group.runs))
         if not now:
             return
-        if [part.seeds for part in now] != [group.seeds]:  # another process got to some of them first
+        if [part.paths for part in now] != [group.paths]:  # another process got to some of them first
             raise Regroup
-        keeper = Keeper(group, self.options, self.emit)
-        if keeper.has_ground_to_cover:
-            state = keeper.restore()
-            if len(state.members) > 1 and (self.ranks.world > 1 or hardware.precision == "16-mixed"):
-                keeper.finish(state)  # a pack cannot go on here, but its members can
+        cell, options, target = group.cell, self.options, group.epochs[-1]
+        writer = RunWriter(group, options.keep, lambda text: self.emit(Note(text)))
+        hardware, probe = Hardware.choose(self.gpu, cell.settings.precision, writer.precision), self._probe(cell)
+        if writer.must_train:
+            if writer.pack and why_no_packs(cell, options, hardware.precision):  # but its members can go on
+                _unpack(group)
                 raise Regroup
+            state = writer.restore(functools.partial(initial_weights, cell))
             machine = {"device": hardware.name, "precision": hardware.precision, "ranks": self.ranks.world}
-            order = keeper.begin(state, machine | {"threads": torch.get_num_threads()})
-            if fitter := fitter_of(group.cell):
+            machine["threads"] = torch.get_num_threads()
+            record = writer.begin(state, machine, {"epoch_flops": probe.epoch_flops, "state_size": probe.state_size})
+            assignment = Assignment(
+                cell, state, record, hardware.precision, group.paths[0], options.save_seconds, options.compile
+            )
+            if cell.is_counted:
                 with contextlib.suppress(Interrupted):
-                    fit_at_once(fitter, order, keeper)
-            elif state.falls_short(group.epochs[-1]):
-                state = fit(self.ranks.share(order), self.gpu, self.ranks, keeper)
-            if state.falls_short(group.epochs[-1]):
-                keeper.save(state)
+                    fit_at_once(assignment, Reporter(writer, self.emit))
+            else:
+                fit(self.ranks.share(assignment), self.gpu, self.ranks, Reporter(writer, self.emit))
+            if state.falls_short(target):
+                writer.save(state)
                 return
-            keeper.finish(state)
-        self._revisit(group, width, hardware)
+            writer.finish(state)
+        self._revisit(group, width)
 
-    def _revisit(self, group: Job, width: int, hardware: Hardware) -> None:
+    def _revisit(self, group: Job, width: int) -> None:
         """Epoch counts that a run has passed unrecorded are trained again in a scratch folder, for their rows alone."""
-        records = {seed: group.record(seed) for seed in group.seeds}
-        seeds = [seed for seed, record in records.items() if record.missing(group.epochs)]
-        if not seeds:
-            return
-        epochs = sorted({e for seed in seeds for e in records[seed].missing(group.epochs)})
-        scratch = Job(cell=group.cell, folder=group.folder / SCRATCH, seeds=seeds, epochs=epochs)
-        self._run_groups(scratch, width, hardware, report=False)
-        if signals.received():
-            return
-        for seed, run in scratch.runs_by_seed.items():
-            records[seed].add(result for result in scratch.record(seed).results if result.epochs in epochs)
-            if records[seed].status == "failed" and records[seed].result(records[seed].epoch):
-                records[seed].status, records[seed].error = "finished", None
-            Run.of(group.folder, seed).write(records[seed])
-            shutil.rmtree(run.path)
-
-    def _unpack(self, group: Job) -> None:
-        with claim(group.runs):
-            keeper = Keeper(group, self.options, self.emit)
-            if keeper.pack_file:
-                keeper.finish(keeper.restore())
+        records = {run: record for run in group.runs if (record := run.record()).missing(run.epochs)}
+        epochs = tuple(sorted({e for run, record in records.items() for e in record.missing(run.epochs)}))
+        twins = {
+            run: dataclasses.replace(run, path=run.path.parent / SCRATCH / run.path.name, epochs=epochs)
+            for run in records
+        }
+        for folder in dict.fromkeys(twin.path.parent for twin in twins.values()):
+            job = Job(tuple(twin for twin in twins.values() if twin.path.parent == folder))
+            self._run_groups(job, width, report=False)
+        for run, record in () if signals.received() else records.items():
+            record.add(result for result in twins[run].record().results if result.epochs in epochs)
+            if record.status == "failed" and record.result(record.epoch):
+                record.status, record.error = "finished", None
+            for count in epochs:
+                with contextlib.suppress(FileNotFoundError):
+                    twins[run].weights_at(count).replace(run.weights_at(count))
+            run.write(record)
+            shutil.rmtree(twins[run].path)
 
     def _fail(self, job: Job, error: Exception) -> None:
         mark_failed(job, cause(error), "".join(traceback.format_exception(error)))
-        self.emit(Ended(job.title, [run.path for run in job.runs], cause(error)))
+        self.emit(Ended(job.title, job.paths, cause(error)))
         if isinstance(error, RankFailure):
             raise error
+
+
+def _unpack(group: Job) -> None:
+    for run in group.runs:
+        packs.leave(run, run.record())

@@ -39,7 +39,7 @@ def test_accuracy_decides_and_loss_breaks_ties():
         tuning.Trial(4, 0, math.inf),
     ]
     assert tuning.best(trials).lr == 3
-    assert (tuning.is_at_edge(trials), tuning.is_at_edge(trials[:3])) == (False, True)
+    assert tuning.best([tuning.Trial(1, 0.99, 0.1, steps=500), tuning.Trial(2, 0.99, 0.2, steps=100)]).lr == 2
 
 
 @pytest.mark.parametrize(

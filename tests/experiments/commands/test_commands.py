@@ -9,7 +9,7 @@ import yaml
 
 from experiments.benchmark import contest, contestants, plain
 from experiments.commands import COMMANDS
-from experiments.launching.sbatch import PACKAGES
+from experiments.common.provenance import PACKAGES
 from tests.support import GRU, ROOT, SMALL
 
 
@@ -23,7 +23,7 @@ def modules_after(code):
 
 def test_help_lists_the_choices_without_importing_torch():
     words = modules_after("from experiments.commands import main; main(['train', '--help'])")
-    assert "model=attention_rnn|ffn|gpt|gru|lstm|mingru|ngram|rnn" in words
+    assert {"gpt", "gru", "mamba2", "deltanet"} <= {name for word in words for name in word.split("|")}
     assert not {"torch", "pandas", "lightning"} & set(words)
 
 

@@ -100,7 +100,9 @@ def test_too_many_gpus_are_refused(lab, monkeypatch, gpus, line, expected):
 
 
 def test_the_cores_are_shared_out(monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setattr("joblib.cpu_count", lambda: 8)
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: 16)
     options = make_plan(GRU.split()).options
     assert [process.threads_each(options, processes) for processes in (1, 3, 20)] == [8, 2, 1]
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "4")

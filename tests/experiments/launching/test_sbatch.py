@@ -56,9 +56,9 @@ def test_the_site_file_yields_to_the_command_line(lab, monkeypatch):
 
 def test_the_paper_is_a_few_even_jobs():
     plan = make_plan(["experiment=paper", "size=half", "seeds=20", "launcher=slurm"])
-    hands = sbatch.deal(plan.jobs, plan.options, plan.options.launcher)
-    loads = [sum(job.cost for job in hand) for hand in hands]
-    assert (len(hands), sum(map(len, hands))) == (8, 36)
+    shares = sbatch.share_out(plan.jobs, plan.options, plan.options.launcher)
+    loads = [sum(job.cost for job in share) for share in shares]
+    assert (len(shares), sum(map(len, shares))) == (8, 36)
     assert max(loads) < 1.2 * min(loads)
 
 

@@ -65,7 +65,7 @@ def test_a_pack_comes_apart_on_a_device_that_cannot_train_it(lab, monkeypatch):
     signal_at_step(monkeypatch, 5)
     lab.train(f"{PACK} epochs=1", status=143)
     choose = Hardware.choose
-    monkeypatch.setattr(Hardware, "choose", lambda gpu, precision: choose(gpu, "16-mixed"))
+    monkeypatch.setattr(Hardware, "choose", lambda gpu, *_: choose(gpu, "16-mixed"))
     lab.train(f"{PACK} epochs=1")
     for record in lab.records():
         assert [(e["step"], e["pack"], e["precision"]) for e in record.provenance] == [
@@ -147,7 +147,7 @@ def test_a_damaged_pack_starts_again(lab, monkeypatch):
     assert lab.hashes() == lab.hashes("unbroken")
 
 
-@pytest.mark.parametrize(("content", "expected"), [("{", "damaged"), ("[]", "damaged"), ('{"format": 2}', "Upgrade")])
+@pytest.mark.parametrize(("content", "expected"), [("{", "damaged"), ("[]", "damaged"), ('{"format": 3}', "Upgrade")])
 def test_an_unreadable_record_is_never_overwritten(lab, content, expected):
     lab.train(GRU)
     file = lab.runs()[0].path / "run.json"

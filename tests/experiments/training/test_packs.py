@@ -3,10 +3,10 @@ import torch
 from torch import nn
 
 from experiments.config.plan import make_plan
-from experiments.training import capacity, runner
+from experiments.training import probe, runner
 from experiments.training.hardware import Hardware
 from experiments.training.pack import OneHotLookup
-from tests.support import GPT, GRU, NETWORKS, PLUGINS, TINY, largest_difference
+from tests.support import GPT, GRU, NETWORKS, PLUGINS, TINY, largest_difference, signal_at_step
 
 
 def pack_sizes(lab, out="runs"):
@@ -58,29 +58,64 @@ def test_a_model_that_cannot_be_stacked_still_trains(lab):
 
 
 def test_an_automatic_pack_halves_when_memory_runs_out(lab, monkeypatch):
-    def fit(order, *rest):
-        if len(order.state.members) > 2:
+    def fit(assignment, *rest):
+        if len(assignment.state.members) > 2:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return real_fit(order, *rest)
+        return real_fit(assignment, *rest)
 
     real_fit = runner.fit
     monkeypatch.setattr(runner, "fit", fit)
-    monkeypatch.setattr(capacity, "widest_pack", lambda *_: 8)
-    assert "ran out of memory" in lab.train(f"{GRU} epochs=1 seeds=5").out
+    assert "ran out of memory" in lab.train(f"{GRU} epochs=1 seeds=5 pack=auto batch_size=500").out
     assert pack_sizes(lab) == [2, 2, 2, 2, 1]
 
 
-def test_an_automatic_pack_fits_the_memory(monkeypatch):
-    plan = make_plan([*GRU.split(), "seeds=20"])
-    cell = plan.jobs[0].cell
-    monkeypatch.setattr(capacity, "why_not_stacked", lambda *_: None)
+def probe_of(line, device="cpu", precision="32-true"):
+    plan = make_plan(line.split())
+    return probe.Probe(plan.jobs[0].cell, plan.options, Hardware(torch.device(device), precision))
 
-    def width(device, precision, room):
-        monkeypatch.setattr(Hardware, "memory", room * capacity.run_bytes(cell, 1) / capacity.AUTO_SHARE)
-        return capacity.pack_width(cell, plan.options, Hardware(torch.device(device), precision), 20)[0]
 
-    assert [width("cuda", "bf16-mixed", room) for room in (100, 16, 0.5)] == [20, 10, 1]
-    assert width("cuda", "16-mixed", 100) == width("cpu", "32-true", 100) == 1
+def test_an_automatic_pack_fits_a_gpus_memory(monkeypatch):
+    monkeypatch.setattr(probe.Probe, "run_bytes", 1000)
+
+    def width(precision, room):
+        monkeypatch.setattr(Hardware, "memory", room * 1000 / probe.GPU_SHARE)
+        return probe_of(GRU, "cuda", precision).pack_width()
+
+    assert [width("bf16-mixed", room) for room in (100, 16, 0.5)] == [probe.AUTO_PACK, 16, 1]
+    assert width("16-mixed", 100) == 1
+
+
+def test_a_cpu_packs_only_small_models():
+    assert probe_of("model=gru size=5000").pack_width() >= 8
+    assert [probe_of(f"model={name} size=half").pack_width() for name in ("gpt", "rnn", "gru")] == [1, 1, 1]
+
+
+def test_packs_that_are_dropped_say_why(lab):
+    assert "16-mixed uses no packs" in lab.train(f"{GRU} epochs=1 seeds=2 pack=2 precision=16-mixed").out
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd", "muon"])
+def test_members_may_differ_in_rate(lab, optimizer):
+    line = f"{GRU} epochs=1 lr=0.001,0.01,0.03 seeds=2 optimizer={optimizer}"
+    lab.train(f"{line} pack=6", out="packed")
+    lab.train(line, out="alone")
+    assert pack_sizes(lab, "packed") == [6] * 6
+    differences = list(map(largest_difference, lab.weights("packed"), lab.weights("alone")))
+    assert max(differences) < (5e-3 if optimizer == "muon" else 1e-4)  # Muon rounds its updates to bf16
+    assert largest_difference(*lab.weights("packed")[::4]) > 1e-2
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_a_pack_of_rates_resumes_whole_when_one_rate_is_asked_for(lab, monkeypatch, optimizer):
+    line = f"{GPT} epochs=1 seeds=2 pack=4 optimizer={optimizer}"
+    lab.train(f"{line} lr=0.001,0.01", out="unbroken")
+    signal_at_step(monkeypatch, 5)
+    lab.train(f"{line} lr=0.001,0.01", status=143)
+    lab.train(f"{line} lr=0.01")
+    assert [r.results[0].weights_sha256 for r in lab.records()] == [
+        r.results[0].weights_sha256 for r in lab.records("unbroken")
+    ]
+    assert not list(lab.folder.rglob("*pack-*"))
 
 
 def test_the_one_hot_product_equals_a_look_up():

@@ -1,15 +1,20 @@
-"""On a CPU, a stand-in for the graph tests all that surrounds it. The rest needs a GPU."""
+"""On a CPU, a tape of the step's operations stands in for the graph. The rest needs a GPU."""
 
 import pytest
+import torch
 
+from data import Batches
+from experiments.config.plan import make_plan
+from experiments.spec.building import objective_of, task_of
 from experiments.training import replay
-from tests.support import GPT, GRU, NETWORKS, PLUGINS, TINY, largest_difference, signal_at_step
+from experiments.training.pack import Pack
+from tests.experiments.training.stand_ins import DeviceAudit, Tape, without_vmap_fallback
+from tests.support import EVERY_NETWORK, FEW, GPT, GRU, PLUGINS, TINY, largest_difference, signal_at_step
 
-ON_GPU = "accelerator=gpu workers=1 batch_size=500"
+ON_GPU = "accelerator=gpu workers=1 batch_size=500 pack=auto"
 
 
 def pretend_to_record(monkeypatch, fail=False):
-    """Like a graph, the stand-in takes no arguments: it sees only what is copied into the fixed buffers."""
     replays = []
 
     def record(step):
@@ -17,22 +22,62 @@ def pretend_to_record(monkeypatch, fail=False):
             step()
         if fail:
             raise RuntimeError("operation not permitted when stream is capturing")
-        return lambda: replays.append(step())
+        with Tape() as tape:
+            step()
+        return lambda: replays.append(tape.replay())
 
     monkeypatch.setattr(replay, "can_record", lambda device: True)
     monkeypatch.setattr(replay, "record", record)
     return replays
 
 
-@pytest.mark.parametrize("extra", ["", "seeds=2 pack=2", "precision=16-mixed protocol.clip=1"])
-def test_the_warm_up_leaves_no_trace_even_on_resuming(lab, monkeypatch, extra):
-    lab.train(f"{GPT} epochs=1 {extra}", out="eager")
+CASES = [f"{TINY[name]} protocol.clip=1" for name in EVERY_NETWORK]
+CASES += [
+    f"{GPT} {extra}" for extra in ("seeds=2 pack=2", "precision=bf16-mixed", "optimizer=muon lr=0.01,0.02 pack=2")
+]
+CASES += [f"{GPT} precision=16-mixed protocol.clip=1"]
+
+
+@pytest.mark.parametrize("line", CASES)
+def test_the_tape_equals_the_eager_step_even_on_resuming(lab, monkeypatch, line):
+    line += f" epochs=1 {FEW}"
+    lab.train(line, out="eager")
     replays = pretend_to_record(monkeypatch)
-    signal_at_step(monkeypatch, 4)
-    lab.train(f"{GPT} epochs=1 {extra}", status=143)
-    lab.train(f"{GPT} epochs=1 {extra}")
-    assert len(replays) == 9
+    signal_at_step(monkeypatch, 2)
+    assert "captured" not in lab.train(line, status=143).out
+    lab.train(line)
+    assert len(replays) == 4
     assert lab.hashes() == lab.hashes("eager")
+
+
+def test_the_tape_catches_what_a_graph_would_get_wrong():
+    x, calls = torch.ones(2), []
+    with Tape() as tape:
+        calls.append(1)
+        y = x * len(calls)
+    x.add_(1)
+    calls.append(1)
+    tape.replay()
+    assert y.tolist() == [2, 2]  # the tensor is read again, and the Python number is not
+    with pytest.raises(RuntimeError, match="depends on data"), Tape():
+        x.sum().item()
+
+
+@pytest.mark.parametrize("members", [1, 3])
+@pytest.mark.parametrize("name", EVERY_NETWORK)
+def test_a_step_neither_waits_for_the_device_nor_leaves_it(name, members):
+    cell = make_plan([*TINY[name].split(), "n=20"]).jobs[0].cell
+    task = task_of(cell)
+    objective = objective_of(cell, task, seed=0)
+    pack = Pack(objective, [objective.state_dict()] * members).to("meta")
+    tokens, targets = (
+        part[0].to("meta") for part in Batches(task, "train", range(members), 8, training=True).take(0, 0, 1)
+    )
+    with without_vmap_fallback(), DeviceAudit() as audit:
+        pack(tokens, targets)["loss"][0].sum().backward()
+        pack.clip(torch.ones((), device="meta"))
+    assert audit.operations > 20
+    assert not audit.faults
 
 
 def test_padding_the_last_batch_changes_nothing(lab, monkeypatch):
@@ -50,8 +95,8 @@ def test_a_failed_capture_says_so_and_trains_eagerly(lab, monkeypatch):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("extra", ["precision=32-true", "precision=bf16-mixed", "precision=16-mixed", "seeds=3"])
-@pytest.mark.parametrize("model", NETWORKS)
+@pytest.mark.parametrize("extra", ["precision=16-mixed", "precision=32-true", "optimizer=muon seeds=2 lr=0.001,0.002"])
+@pytest.mark.parametrize("model", EVERY_NETWORK)
 def test_replay_equals_the_eager_step(lab, monkeypatch, model, extra):
     line = f"{TINY[model]} {ON_GPU} protocol.clip=1 {extra}"
     assert "note:" not in lab.train(line).out
@@ -62,9 +107,9 @@ def test_replay_equals_the_eager_step(lab, monkeypatch, model, extra):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("model", NETWORKS)
+@pytest.mark.parametrize("model", EVERY_NETWORK)
 def test_a_pack_repeats_and_resumes_bit_for_bit(lab, monkeypatch, model):
-    line = f"model={model} n=7 seeds=4 {ON_GPU}"
+    line = f"model={model} size=half n=7 seeds=4 {ON_GPU}"
     assert "note:" not in lab.train(line, out="unbroken").out
     signal_at_step(monkeypatch, 7)
     lab.train(line, status=143)
@@ -75,8 +120,6 @@ def test_a_pack_repeats_and_resumes_bit_for_bit(lab, monkeypatch, model):
 
 @pytest.mark.gpu
 def test_a_step_that_waits_for_the_device_trains_eagerly(lab, monkeypatch):
-    from experiments.training.pack import Pack
-
     forward = Pack.forward
     monkeypatch.setattr(Pack, "forward", lambda self, x, y: forward(self, x + int(x.min() * 0), y))
     assert "cannot be captured" in lab.train(f"model=moody {ON_GPU}", PLUGINS).out

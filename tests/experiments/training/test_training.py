@@ -10,7 +10,7 @@ from data import Batches
 from experiments import load_run
 from experiments.config.plan import make_plan
 from experiments.spec.building import objective_of, task_of
-from experiments.training.schedule import Schedule
+from experiments.spec.schedule import Schedule
 from tests.support import GPT, GRU, PLUGINS, TINY, largest_difference
 
 
@@ -18,7 +18,7 @@ from tests.support import GPT, GRU, PLUGINS, TINY, largest_difference
 def test_the_papers_schedule(model, steps, span):
     cell = make_plan([f"model={model}"]).jobs[0].cell
     schedule = Schedule(cell.settings, task_of(cell))
-    shares = [schedule.rate(step) / 6e-4 for step in (0, 1, 2, span * steps // 2 - 1, span * steps, 2 * span * steps)]
+    shares = [schedule.share(step) for step in (0, 1, 2, span * steps // 2 - 1, span * steps, 2 * span * steps)]
     assert schedule.steps == steps
     assert shares == pytest.approx([0.375, 0.75, 1, 0.5, 0.1, 0.1], abs=1e-3)
 
@@ -119,7 +119,7 @@ def test_a_finished_run_is_skipped_and_redo_sets_it_aside(lab):
 
 def test_changed_code_warns(lab, monkeypatch):
     lab.train(GRU)
-    monkeypatch.setattr("experiments.config.identity.source_hash", lambda *_: "other")
+    monkeypatch.setattr("experiments.config.identity.source_of", lambda *_: "other")
     assert "code has changed" in lab.train(GRU).err
 
 

@@ -5,16 +5,15 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 from experiments.common.errors import UserError
 from experiments.common.scores import COMPARED, headline, phrase, shown
 from experiments.common.terminal import counted, say, say_table
-from experiments.config.plan import Plan
 from experiments.reporting import paper
-from experiments.runs.folder import Run
-from experiments.runs.jobs import Job
+from experiments.runs.jobs import Job, Plan
 from experiments.runs.loading import load_run
 from experiments.runs.record import Record
 from experiments.spec.building import task_of
@@ -33,12 +32,18 @@ def _paper_value(job: Job, epochs: int) -> tuple[float, float] | None:
 def show_run(job: Job, record: Record) -> None:
     for result in filter(None, map(record.result, job.epochs)):
         where = f"{result.train_seconds:.0f} s on {result.device}, {result.precision}"
-        say(f"\nAfter {counted(result.epochs, 'epoch') if job.cell.params else 'counting'} ({where}):")
+        say(f"\nAfter {'counting' if job.cell.is_counted else counted(result.epochs, 'epoch')} ({where}):")
+        if record.stopped and result is record.results[-1]:
+            say(f"  stopped early, at step {result.steps:,}")
         _show_accuracies(result.scores, _paper_value(job, result.epochs))
+        if "test_digit_accuracy" in result.scores:
+            say(f"  {'per target':<15}{result.scores['test_digit_accuracy']:8.2%}")
         if headline(result.scores) != "test_accuracy":
             _show_losses(result.scores)
     if job.cell.chance is not None:
         say(f"  {'chance':<15}{job.cell.chance:8.2%}")
+    if job.cell.floor and job.cell.floor > 1.001 * (job.cell.chance or 0):
+        say(f"  {'floor':<15}{job.cell.floor:8.2%}   with none of the skill")
     _show_classes(result.scores)
     with contextlib.suppress(UserError):  # keep=results leaves no model to ask
         if problems := task_of(job.cell).samples(SAMPLES, record.seed):
@@ -81,11 +86,11 @@ def _show_classes(scores: Mapping[str, Any]) -> None:
         say_table(["", *counts], [[f"  {label}", *row] for label, row in counts.items()])
 
 
-def show_sweep(plan: Plan, records: Mapping[Run, Record]) -> None:
+def show_sweep(plan: Plan, records: Mapping[Path, Record]) -> None:
     tables: dict[tuple[str, ...], list[list[object]]] = {}  # by the scores that they show
     for job in plan.jobs:
         for epochs in job.epochs:
-            results = [result for run in job.runs if run in records and (result := records[run].result(epochs))]
+            results = [result for path in job.paths if path in records and (result := records[path].result(epochs))]
             if not results:
                 continue
             names = tuple(name for name in COMPARED[headline(results[0].scores)] if name in results[0].scores)
