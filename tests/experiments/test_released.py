@@ -9,7 +9,7 @@ import pytest
 
 from experiments import UserError, load_results, load_run
 from experiments.config.plan import make_plan
-from tests.support import FIXTURES, ROOT
+from tests.support import FIXTURES
 
 RELEASED = FIXTURES / "released"
 COMMANDS = [
@@ -85,8 +85,7 @@ def test_the_same_command_finds_its_run_finished_and_can_continue_it(stored, lin
 
 
 def test_its_plug_in_wins_over_the_later_task_of_that_name(stored):
-    note = "task=reverse is your plug-in's" in stored.train(f"{COMMANDS[1]} seed=1").out
-    assert note == (ROOT / "conf/task/reverse.yaml").exists()
+    assert "task=reverse is your plug-in's" in stored.train(f"{COMMANDS[1]} seed=1").out
     old = next(run for run in stored.runs() if "averager" in str(run.path))
     with pytest.raises(UserError, match=r"/gone/mine has no .*--plugins"):
         load_run(old.path)
