@@ -24,9 +24,10 @@ from data.tasks.reverse import Reverse
 from data.tasks.selective_copy import SelectiveCopy
 from data.tasks.sort import Sort
 from data.tasks.stack import Stack
+from data.text.base import Tokenizer
 from data.text.classify import Classify
 from data.text.next_token import Text
-from data.text.tokenizers import Tokenizer, fit_tokenizer, load_tokenizer
+from data.text.tokenizers import fit_tokenizer, load_tokenizer
 
 __all__ = [
     "MQAR",

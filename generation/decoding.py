@@ -1,7 +1,7 @@
 """The decoding loop: one prompt, many continuations."""
 
 import codecs
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,21 +12,31 @@ from generation.interfaces import Tokenizer
 from generation.reading import Reading
 from generation.rules import Rule, draw
 
+STATE_BYTES = 6 * 10**8  # of a batch's keys and values
+
 
 @dataclass(frozen=True)
 class Sample:
-    prompt: str
+    prompt: str  # of a chat, its last message
     text: str  # what is new, up to any stop string
     token_ids: list[int]  # all that were drawn, with those of a stop string or an end token
     logprob: float  # of those tokens under the model itself, whatever the rule
-    stop: str | None = None  # the stop string that ended it; "" for the end token, None for the length
+    stop: str | None = None  # the stop string that ended it; "" for an end token, None for the length
 
 
 class Continuation:
     """One sample as it grows. A character may span tokens, and so may a stop string."""
 
-    def __init__(self, tokenizer: Tokenizer, stops: Sequence[str], on_text: Callable[[str], object] | None) -> None:
-        self.tokenizer, self.stops, self.on_text = tokenizer, stops, on_text
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        ends: Collection[int],
+        stops: Sequence[str],
+        on_text: Callable[[str], object] | None,
+        drops_space: bool = False,
+    ) -> None:
+        self.tokenizer, self.ends, self.stops, self.on_text = tokenizer, ends, stops, on_text
+        self.drops_space = drops_space  # the one that some tokenizers put before a text
         self.tokens: list[int] = []
         self.logprob = 0.0
         self.stop: str | None = None
@@ -38,9 +48,12 @@ class Continuation:
     def add(self, token: int, logprob: float, is_last: bool) -> None:
         self.tokens.append(token)
         self.logprob += logprob
-        if token == self.tokenizer.end:
+        piece = self.tokenizer.pieces[token]
+        if self.drops_space and piece:
+            piece, self.drops_space = piece.removeprefix(b" "), False
+        if token in self.ends:
             self.stop, is_last = "", True
-        text = self._held + self._decoder.decode(self.tokenizer.pieces[token], is_last)
+        text = self._held + self._decoder.decode(piece, is_last)
         end = len(text) if is_last else max(0, len(text) - self._hold)
         if found := [(text.index(stop), stop) for stop in self.stops if stop in text]:
             end, self.stop = min(found)
@@ -53,9 +66,13 @@ class Continuation:
         return Sample(prompt, "".join(self._parts), self.tokens, self.logprob, self.stop)
 
 
-def batches(samples: int, vocab_size: int, context: int | None, prompt: int, new: int) -> Iterator[range]:
+def batches(samples: int, vocab_size: int, reading: Reading, prompt: int, new: int) -> Iterator[range]:
     """As many samples at once as keeps their logits and their states small."""
-    by_state = 2**13 // min(context, new) if context else 2**18 // (prompt + new)
+    if reading.context:
+        bytes_a_token = max(1, reading.state_bytes() // max(1, prompt))
+        by_state = min(2**13, STATE_BYTES // bytes_a_token) // min(reading.context, new)
+    else:
+        by_state = 2**18 // (prompt + new)
     size = max(1, min(1024, 2**21 // vocab_size, by_state))
     return (range(start, min(start + size, samples)) for start in range(0, samples, size))
 

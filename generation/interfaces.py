@@ -7,12 +7,21 @@ A model is any module that is called as `model(tokens, last=k)` and returns logi
 - `context` is the most tokens that it may see at once.
 - `scoring_window` is the length of the windows in which to score a long text, where carrying its state would be slow.
 - `log_likelihoods(tokens, targets)` scores given tokens without the whole vocabulary.
+
+A published model's tokenizer may also have:
+
+- `other_ends`, more tokens that end a sample, and `opening`, those that come before every prompt;
+- `special`, the spellings of its special tokens, and `adds_space`, if it puts a space before a text. Its `encode` then
+  takes `special=True` to read those spellings as tokens, and `continuing=True` to add no space.
+- `chat_template`, and with it `encode_chat(messages)`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
+
+Prompt = str | Sequence[Mapping[str, str]]  # a text to continue, or messages that each have a role and a content
 
 
 class Tokenizer(Protocol):

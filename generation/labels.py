@@ -86,13 +86,13 @@ def classify(
     on_texts: Callable[[int, int], object] | None = None,
 ) -> Labelling:
     """With `shots` of the examples. Each label's probability is divided by what it has for a text with no content."""
-    endings = [model.encode(f" {label}").tolist() for label in labels]
+    endings = [model.encode(f" {label}", continuing=True).tolist() for label in labels]
     spelt: dict[tuple[int, ...], str] = {}
     for label, ending in zip(labels, endings, strict=True):
         if (other := spelt.setdefault(tuple(ending), label)) != label:
             raise ValueError(f'this model reads "{other}" and "{label}" alike. Choose labels that it knows')
-    closing = model.encode(CLOSING).tolist()
-    bodies = [model.encode(f" {text}").tolist() for text in (CONTENT_FREE, *texts)]
+    closing = model.encode(CLOSING, continuing=True).tolist()
+    bodies = [model.encode(f" {text}", continuing=True).tolist() for text in (CONTENT_FREE, *texts)]
     prompt, room = shared_prompt(instruction, choose_shots(examples, shots, seed)), max(map(len, bodies))
     if model.context:
         spare = model.context - len(closing) - max(map(len, endings))

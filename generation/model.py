@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 from generation import scoring
 from generation.decoding import Continuation, Sample, batches, decode
-from generation.interfaces import Tokenizer
+from generation.interfaces import Prompt, Tokenizer
 from generation.reading import Reading
 from generation.rules import Rule
 
@@ -37,12 +38,36 @@ class LanguageModel:
         if not (self.context or hasattr(model, "step")):
             raise ValueError("a model with no `step` needs a window")
 
-    def encode(self, text: str) -> np.ndarray:
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            raise ValueError("the text holds bytes that are not UTF-8. Give it in a file, or retype it") from None
-        return self.tokenizer.encode(text)
+    @property
+    def ends(self) -> set[int]:
+        """The tokens that end a sample."""
+        return set() if self.tokenizer.end is None else {self.tokenizer.end, *getattr(self.tokenizer, "other_ends", ())}
+
+    @property
+    def can_chat(self) -> bool:
+        """Whether a prompt may be a list of messages."""
+        return bool(getattr(self.tokenizer, "chat_template", None))
+
+    def encode(self, text: str, *, special: bool = False, continuing: bool = False) -> np.ndarray:
+        """`special` reads the spellings of special tokens as tokens. `continuing` is for text after other text."""
+        _check_text(text)
+        tokenizer: Any = self.tokenizer
+        if getattr(tokenizer, "special", None) or getattr(tokenizer, "adds_space", False):
+            return tokenizer.encode(text, special=special, continuing=continuing)
+        return tokenizer.encode(text)
+
+    def prompt_tokens(self, prompt: Prompt) -> list[int]:
+        """Messages go through the model's template. If the last is the assistant's, it is left open to be continued."""
+        tokenizer: Any = self.tokenizer
+        if isinstance(prompt, str):
+            return [*getattr(tokenizer, "opening", ()), *self.encode(prompt).tolist()]
+        if not self.can_chat:
+            raise ValueError("this model has no chat template. Give a plain prompt, or name an instruction-tuned model")
+        if not prompt or not all(isinstance(own.get(key), str) for own in prompt for key in ("role", "content")):
+            raise ValueError("a chat needs messages, each with a role and a content")
+        for message in prompt:
+            _check_text(message["content"])
+        return tokenizer.encode_chat(prompt)
 
     @torch.inference_mode()
     def read(self, tokens: Sequence[int]) -> tuple[Tensor, Reading]:
@@ -53,13 +78,13 @@ class LanguageModel:
             raise ValueError("this model's output is not a number. Train it again, with a lower lr")
         return logits[:, 0], reading
 
-    def next(self, prompt: str) -> Tensor:
+    def next(self, prompt: Prompt) -> Tensor:
         """The log-probability of each token after `prompt`."""
-        return self.read(self.encode(prompt).tolist())[0][0].double().log_softmax(-1).cpu()
+        return self.read(self.prompt_tokens(prompt))[0][0].double().log_softmax(-1).cpu()
 
     def generate(
         self,
-        prompt: str = "",
+        prompt: Prompt = "",
         *,
         temperature: float = TEMPERATURE,
         top_p: float = TOP_P,
@@ -74,7 +99,7 @@ class LanguageModel:
     @torch.inference_mode()
     def sample(
         self,
-        prompt: str,
+        prompt: Prompt,
         rule: Rule,
         max_new_tokens: int,
         samples: int = 1,
@@ -89,17 +114,20 @@ class LanguageModel:
                 raise ValueError(f"{name} must be {least} or more, not {value}")
         if "" in stops:
             raise ValueError("stop must not be empty")
-        tokens = self.encode(prompt).tolist()
+        tokens = self.prompt_tokens(prompt)
         logits, reading = self.read(tokens)
-        for batch in batches(samples, logits.shape[1], self.context, len(tokens), max(1, max_new_tokens)):
-            rows = [Continuation(self.tokenizer, stops, on_text) for _ in batch]
+        text = prompt if isinstance(prompt, str) else prompt[-1]["content"]
+        is_answer = not isinstance(prompt, str) and prompt[-1]["role"] != "assistant"
+        drops_space = (is_answer or not text) and getattr(self.tokenizer, "adds_space", False)
+        for batch in batches(samples, logits.shape[1], reading, len(tokens), max(1, max_new_tokens)):
+            rows = [Continuation(self.tokenizer, self.ends, stops, on_text, drops_space) for _ in batch]
             decode(reading, logits, rows, [(seed, i) for i in batch], rule, max_new_tokens)
-            yield from (row.sample(prompt) for row in rows)
+            yield from (row.sample(text) for row in rows)
 
     @torch.inference_mode()
     def perplexity(self, text: str, on_tokens: Callable[[int, int], object] | None = None) -> Score:
         """Scores every token once, the first after the start token. `on_tokens` gets how many are done, of how many."""
-        ids = self.encode(text)
+        ids = self.encode(text, special=True)
         if not len(ids):
             raise ValueError("there is no text to score")
         tokens, size = torch.from_numpy(np.insert(ids, 0, self.tokenizer.start)), len(self.tokenizer.pieces)
@@ -116,3 +144,10 @@ class LanguageModel:
         loss = 0.0 - logprob / len(ids)
         bits = loss * len(ids) / math.log(2) / len(text.encode())
         return Score(math.inf if loss > 700 else math.exp(loss), bits, len(ids), loss, impossible)
+
+
+def _check_text(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError("the text holds bytes that are not UTF-8. Give it in a file, or retype it") from None

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 TOKENS_AT_ONCE = 2048
+STEP = 512  # tokens that are read at once after others, where attention weighs every pair
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,24 @@ class Reading:
                 groups = window.split(max(1, TOKENS_AT_ONCE // window.shape[1]))
                 logits = torch.cat([self.model(rows, last=last) for rows in groups])
                 return logits, replace(self, window=window, state=None)
-        while tokens.shape[1] >= TOKENS_AT_ONCE + last:
-            _, state = self.model.step(tokens[:, :TOKENS_AT_ONCE], state, 1)
-            tokens = tokens[:, TOKENS_AT_ONCE:]
+        size = STEP if self.context else TOKENS_AT_ONCE
+        while tokens.shape[1] >= size + last:
+            _, state = self.model.step(tokens[:, :size], state, 1)
+            tokens = tokens[:, size:]
         logits, state = self.model.step(tokens, state, last)
         return logits, replace(self, window=window, state=state)
 
+    def state_bytes(self) -> int:
+        return _bytes(self.state)
+
     def select(self, rows: Tensor) -> "Reading":
         return replace(self, window=_select(self.window, rows), state=_select(self.state, rows))
+
+
+def _bytes(state: Any) -> int:
+    if isinstance(state, list | tuple):
+        return sum(map(_bytes, state))
+    return state.nbytes if isinstance(state, Tensor) else 0
 
 
 def _select(state: Any, rows: Tensor) -> Any:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 LOGITS_AT_ONCE = 2**22
+LONG_WINDOW, LOGIT_ROWS = 1024, 256  # past that many tokens, a window's logits are made this many at a time
 
 
 def picked(logits: Tensor, targets: Tensor) -> Tensor:
@@ -30,6 +31,10 @@ def windowed(model: Any, tokens: Tensor, vocab_size: int, window: int) -> Iterat
         inputs, targets = rows[:, :-1].long(), rows[:, -tail:].long()
         if hasattr(model, "log_likelihoods"):
             return model.log_likelihoods(inputs, targets).flatten()
+        if window > LONG_WINDOW and hasattr(model, "states") and hasattr(model, "head"):
+            states = model.states(model.embed(inputs))[:, -tail:].flatten(0, 1)
+            parts = zip(states.split(LOGIT_ROWS), targets.flatten().split(LOGIT_ROWS), strict=True)
+            return torch.cat([picked(model.head(own[None]), wanted[None])[0] for own, wanted in parts])
         return picked(model(inputs, last=tail), targets).flatten()
 
     stride, count = max(1, window // 2), len(tokens) - 1

@@ -19,7 +19,7 @@ protocol:
   meta:
     family: text
     exceptions:
-      - when: {task.tokenizer: [gpt2]}  # 50,257 logits a token
+      - when: {task.tokenizer: [gpt2, llama]}  # some 50,000 logits a token
         set: {epochs: 1, batch_size: 8}
       - when: {start: [small]}
         set: {lr: 1.0e-3}

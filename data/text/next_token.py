@@ -13,8 +13,9 @@ from torch.nn import functional as F
 from data import noise
 from data.objective import summed_loss, tail_logits
 from data.task import UNSCORED, Answer, Batch, Draw
+from data.text.base import Kind, Tokenizer
 from data.text.corpus import read_corpus
-from data.text.tokenizers import Kind, Tokenizer, fit_tokenizer, load_tokenizer
+from data.text.tokenizers import fit_tokenizer, load_tokenizer
 
 TOKENIZER = "tokenizer.json"
 ENDS = {"train": 0.9, "validation": 0.95, "test": 1.0}  # of each part, as a share of the characters
@@ -50,30 +51,34 @@ class Text:
         if stored:
             self.tokenizer: Tokenizer = load_tokenizer(stored[TOKENIZER])
         else:
-            self.tokenizer = fit_tokenizer(tokenizer, self._texts["train"], vocabulary)
+            self.tokenizer = fit_tokenizer(tokenizer, self._corpus[: self._end("train")], vocabulary)
         self.vocab_size, self.stored = len(self.tokenizer.pieces), {TOKENIZER: self.tokenizer.to_json()}
         lengths = sorted({n, *(2**power for power in range(n.bit_length()))}) if context_tests else []
         self.contexts = {f"test_n{length}": length for length in lengths}
 
     @functools.cached_property
-    def _texts(self) -> dict[str, str]:
-        text = read_corpus(self.path)
-        ends = [round(share * len(text)) for share in ENDS.values()]
-        return {name: text[start:end] for name, start, end in zip(ENDS, [0, *ends], ends, strict=False)}
+    def _corpus(self) -> str:
+        return read_corpus(self.path)
+
+    def _end(self, part: str) -> int:
+        return round(ENDS[part] * len(self._corpus))
 
     @functools.cached_property
     def parts(self) -> dict[str, Part]:
-        parts = {}
-        for name, text in self._texts.items():
-            tokens = torch.from_numpy(self.tokenizer.encode(text))
+        parts, end = {}, 0
+        for name in ENDS:
+            start, end = end, self.tokenizer.clear_of_special(self._corpus, self._end(name))
+            text = self._corpus[start:end]
+            tokens = torch.from_numpy(self.tokenizer.encode(text, special=True))
             needed = {"train": self.max_length, "test": self.max_length if self.contexts else 1}.get(name, 1)
             if len(tokens) < needed:
+                fix = "Give more text, or lower n" if needed > 1 else "Give more text"
                 raise ValueError(
                     f"{self.path} is too short: its {name} part has {len(tokens):,} tokens, and needs {needed:,}. "
-                    f"Give more text{', or lower n' * (needed > 1)}."
+                    f"{fix}."
                 )
             parts[name] = Part(F.pad(tokens, (1, 0), value=self.tokenizer.start), len(tokens) / len(text.encode()))
-        del self._texts
+        del self._corpus
         return parts
 
     def _length(self, split: str) -> int:

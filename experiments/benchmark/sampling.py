@@ -28,22 +28,22 @@ def compare(name: str, device: torch.device, repeats: int) -> None:
     try:
         import transformers
     except ImportError:
-        raise UserError("--generation needs transformers. Install it with: pip install 'decoylab[bench]'") from None
+        raise UserError("--generation needs transformers. Install it with: pip install transformers") from None
     if device.type == "cpu":
         torch.set_num_threads(1)
     ours = load_model(name, device)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        theirs: Any = transformers.GPT2LMHeadModel.from_pretrained(name, dtype=torch.float32)
+        theirs: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     except (OSError, ValueError) as error:
-        raise UserError(f"transformers cannot load {name}. Name a GPT-2, not a run. {cause(error)}") from None
+        raise UserError(f"transformers cannot load {name}. Name a published model, not a run. {cause(error)}") from None
     theirs = theirs.to(device).eval()
     theirs.generation_config.eos_token_id = ours.tokenizer.end = None  # so both draw every token
     prompt = ours.tokenizer.decode(ours.encode(TEXT)[:PROMPT_TOKENS])
-    tokens = torch.tensor([ours.encode(prompt).tolist()], device=device)
+    tokens = torch.tensor([ours.prompt_tokens(prompt)], device=device)
     if tokens.shape[1] + max(new for _, new in CASES) > (ours.context or 0):
-        raise UserError(f"{name} has too short a context for this benchmark. Name one of GPT-2's sizes.")
+        raise UserError(f"{name} has too short a context for this benchmark. Name a larger model.")
 
     def baseline(samples: int, new: int) -> object:
         rule = {"do_sample": True, "temperature": TEMPERATURE, "top_p": TOP_P, "top_k": 0}

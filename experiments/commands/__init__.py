@@ -24,6 +24,7 @@ COMMANDS = {
     "generate": "continue a prompt with a language model",
     "perplexity": "score a text with a language model",
     "next": "show the likeliest next tokens, and which each rule keeps",
+    "neighbours": "list the nearest words in a model's embeddings",
     "items": "draft or screen questionnaire items",
     "classify": "label the texts of a sheet",
     "bench": "time training against stock Lightning, or sampling against transformers",

@@ -84,7 +84,7 @@ def _label(
     from generation.labels import choose_shots
 
     classes, device = _classes(args.labels, examples), pick_device(args.device)
-    source = open_source(args.model, args.plugins)
+    source = open_source(args.model, args.plugins, trust_code=args.trust_code)
     own: Any = source.run and getattr(source.run.task, "labels", None)
     with progress("Classifying") as advance:
         if source.run and own and not (examples or args.instruction):

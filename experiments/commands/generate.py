@@ -29,7 +29,9 @@ def _written(samples: Iterable["Sample"], args: argparse.Namespace) -> Iterator[
                 json.dumps({name: getattr(sample, name) for name in ("prompt", "text", "token_ids", "logprob")}) + "\n"
             )
         else:
-            yield f"--- {number} ---\n" * (args.samples > 1) + f"{sample.prompt}{sample.text}\n"
+            if args.samples > 1:
+                yield f"--- {number} ---\n"
+            yield f"{sample.text}\n" if args.chat else f"{sample.prompt}{sample.text}\n"
 
 
 def main(words: Sequence[str]) -> int:
@@ -64,7 +66,8 @@ def main(words: Sequence[str]) -> int:
             _show if streams else None,
         )
         if streams:
-            _show(prompt)
+            if isinstance(prompt, str):
+                _show(prompt)
             next(samples)
             _show("\n")
         elif args.out:

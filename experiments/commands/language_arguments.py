@@ -11,6 +11,7 @@ from experiments.common.errors import UserError, refusing
 
 if TYPE_CHECKING:
     from generation import LanguageModel, Rule
+    from generation.interfaces import Prompt
 
 MAX_PROMPT_BYTES = 10**6
 
@@ -35,6 +36,7 @@ def add_model(parser: Parser, default: str | None = None) -> None:
     )
     parser.add_device()
     parser.add_plugins()
+    parser.add_trust_code()
 
 
 def add_rule(parser: Parser) -> None:
@@ -53,9 +55,23 @@ def add_seed(parser: Parser) -> None:
 def add_prompt(parser: Parser) -> None:
     parser.add_text("--prompt", help="(default: none, so a text starts)")
     parser.add_argument("--prompt-file", metavar="FILE", type=path, help="the prompt, with any final line end")
+    parser.add_argument("--chat", action="store_true", help="give the prompt as a message, in the model's own template")
+    parser.add_text("--system", help="with --chat, a system message before it")
 
 
-def prompt_of(args: argparse.Namespace) -> str:
+def prompt_of(args: argparse.Namespace) -> "Prompt":
+    text = _prompt_text(args)
+    if not args.chat:
+        if args.system is not None:
+            raise UserError("--system is part of a chat. Add --chat.")
+        return text
+    if not text.strip():
+        raise UserError("--chat needs a message. Give --prompt or --prompt-file.")
+    system = [] if args.system is None else [{"role": "system", "content": args.system}]
+    return [*system, {"role": "user", "content": text}]
+
+
+def _prompt_text(args: argparse.Namespace) -> str:
     if args.prompt_file is None:
         return args.prompt or ""
     if args.prompt is not None:
@@ -83,4 +99,7 @@ def open_model(args: argparse.Namespace) -> "LanguageModel":
     from experiments.language.models import load_model
     from experiments.training.hardware import pick_device
 
-    return load_model(args.model, pick_device(args.device), args.plugins)
+    model = load_model(args.model, pick_device(args.device), args.plugins, trust_code=args.trust_code)
+    if getattr(args, "chat", False) and not model.can_chat:
+        raise UserError(f"--chat: {args.model} has no chat template. Leave it out, or name an instruction-tuned model.")
+    return model

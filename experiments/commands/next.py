@@ -35,6 +35,7 @@ def main(words: Sequence[str]) -> int:
         args.plot.parent.mkdir(parents=True, exist_ok=True)
         with files.replacing(args.plot) as file, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")  # the font lacks some scripts
-            next_figure(found, prompt).savefig(file, format=args.plot.suffix[1:].lower(), dpi=150)
+            text = prompt if isinstance(prompt, str) else prompt[-1]["content"]
+            next_figure(found, text).savefig(file, format=args.plot.suffix[1:].lower(), dpi=150)
         say(f"Wrote {args.plot}")
     return 0

@@ -27,7 +27,7 @@ def main(words: Sequence[str]) -> int:
         with progress("Scoring") as advance:
             score = model.perplexity(text, advance)
     if score.impossible is not None:
-        tokens = model.encode(text)[: score.impossible + 1].tolist()
+        tokens = model.encode(text, special=True)[: score.impossible + 1].tolist()
         line = model.tokenizer.decode(tokens[:-1]).count("\n") + 1
         raise UserError(
             f"the model gives {args.file} zero probability, so its perplexity is infinite: "

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from data.text.next_token import TOKENIZER
 from experiments.common.errors import UserError
 from experiments.language.sources import open_source
 from experiments.spec.settings import Component, spelt
@@ -31,9 +30,8 @@ class Pretrained:
         model = source.load()
         if not (params := sum(parameter.numel() for parameter in model.parameters())):
             raise UserError(f"init={name}: a count model has no weights to go on training. Count both texts together.")
-        limit, tokenizer = getattr(model, "max_length", None), source.tokenizer
-        stored = {TOKENIZER: tokenizer.to_json()}
-        return cls(name, source.model, source.max_length, limit, params, source.digest(), tokenizer.kind, stored)
+        limit, kind = getattr(model, "max_length", None), source.tokenizer.kind
+        return cls(name, source.model, source.max_length, limit, params, source.digest(), kind, source.stored)
 
     @property
     def start(self) -> str:

@@ -10,8 +10,12 @@ from generation import LanguageModel
 
 
 def load_model(
-    name: str | os.PathLike[str], device: torch.device | str = "cpu", plugins: str | os.PathLike[str] | None = None
+    name: str | os.PathLike[str],
+    device: torch.device | str = "cpu",
+    plugins: str | os.PathLike[str] | None = None,
+    *,
+    trust_code: bool = False,
 ) -> LanguageModel:
-    """`name` is a run trained on text, a GPT-2 on the Hugging Face hub, or a folder of such a model's files."""
-    source = open_source(name, Path(plugins) if plugins else None)
+    """`name` is a run trained on text, or a GPT-2 or a Llama, by its name on the Hugging Face hub or its folder."""
+    source = open_source(name, Path(plugins) if plugins else None, trust_code=trust_code)
     return LanguageModel(source.load(), source.tokenizer, source.max_length, device)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from generation import LanguageModel, Rule
+from generation.interfaces import Prompt
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,9 +20,9 @@ class NextTokens:
     kept: dict[str, int]  # of the whole vocabulary
 
 
-def next_tokens(model: LanguageModel, prompt: str, rule: Rule, count: int) -> NextTokens:
+def next_tokens(model: LanguageModel, prompt: Prompt, rule: Rule, count: int) -> NextTokens:
     """Under each part of `rule` alone, and under all of it."""
-    logits, k = model.read(model.encode(prompt).tolist())[0][0].cpu(), rule.top_k or SHOWN_K
+    logits, k = model.read(model.prompt_tokens(prompt))[0][0].cpu(), rule.top_k or SHOWN_K
     rules = {
         "pure": Rule(),
         "greedy": Rule(temperature=0),
@@ -43,7 +44,7 @@ def next_tokens(model: LanguageModel, prompt: str, rule: Rule, count: int) -> Ne
 def _name(model: LanguageModel, token: int) -> str:
     piece = model.tokenizer.pieces[token]
     if not piece:
-        return "<end>" if token == model.tokenizer.end else "<start>"
+        return "<end>" if token in model.ends else "<start>" if token == model.tokenizer.start else "<special>"
     text = piece.decode(errors="replace")
     return repr(text) if text.encode() == piece else repr(piece)  # a token may be part of a character
 

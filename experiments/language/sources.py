@@ -1,28 +1,29 @@
-"""What a model's name stands for: a run trained on text, a folder of GPT-2's files, or such files on the hub."""
+"""What a model's name stands for: a run trained on text, a published model's folder, or its name on the hub."""
 
-import contextlib
 import functools
-import json
+import hashlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from torch import nn
 
-from data import Tokenizer, load_tokenizer
-from data.text import hub
+from data import Tokenizer
+from data.text.hub import ModelFiles, read_json
 from data.text.next_token import TOKENIZER
+from data.text.published import published_tokenizer
 from experiments.common.errors import UserError, refusing
+from experiments.language.downloads import announce_download
 from experiments.runs.checkpoint import weights_sha256
 from experiments.runs.folder import find_runs
 from experiments.runs.loading import LoadedRun, load_run
 from experiments.spec.inputs import file_digest
 from experiments.spec.settings import Component
-from mingpt import gpt2_arguments, load_gpt2
+from mingpt import gpt2_arguments, llama_arguments, load_gpt2, load_llama
 
-PUBLISHED = ("config.json", "tokenizer.json", "model.safetensors")
+# By a config.json's model_type: our model's name, its arguments, and what loads it.
+ARCHITECTURES = {"gpt2": ("gpt", gpt2_arguments, load_gpt2), "llama": ("llama", llama_arguments, load_llama)}
 
 
 @dataclass(frozen=True)
@@ -34,42 +35,57 @@ class Source:
     digest: Callable[[], str]  # of the weights
     run: LoadedRun | None = None
 
+    @property
+    def stored(self) -> dict[str, str]:
+        """The files that a run which starts from it keeps."""
+        return {TOKENIZER: self.tokenizer.to_json()}
 
-def open_source(name: str | os.PathLike[str], plugins: Path | None = None, option: str = "") -> Source:
-    """`option` is how the user gave the name, for messages."""
+
+def open_source(
+    name: str | os.PathLike[str], plugins: Path | None = None, option: str = "", *, trust_code: bool = False
+) -> Source:
+    """`option` is how the user gave the name, for messages. `plugins` and `trust_code` are `load_run`'s."""
     name = os.fspath(name)
     path = Path(name).expanduser()
     if not name.strip() or path.is_file():
-        raise UserError(f"{option}{name}: name a run's folder, a folder of GPT-2's files, or a model on the hub.")
+        raise UserError(f"{option}{name}: name a run's folder, a published model's folder, or a model on the hub.")
     if path.is_dir() and not (path / "config.json").exists():
         if not find_runs(path):
-            raise UserError(f"{option}{name}: this folder holds neither a run nor {', '.join(PUBLISHED)}.")
-        return _run(path, plugins)
+            raise UserError(f"{option}{name}: this folder holds neither a run nor a published model's config.json.")
+        return _trained(load_run(path, plugins, trust_code=trust_code))
     with refusing(f"{option}{name}: "):
-        config = _config(hub.fetch(name, "config.json"))
-        arguments = gpt2_arguments(config)
-        tokenizer = load_tokenizer(hub.fetch(name, TOKENIZER).read_text("utf-8", "replace"))
-        size, max_length = arguments.pop("vocab_size"), arguments.pop("max_length")
-        if len(tokenizer.pieces) != size:
-            raise ValueError(f"its tokenizer has {len(tokenizer.pieces):,} tokens, and its config.json {size:,}")
-        weights = hub.fetch(name, "model.safetensors")
+        return _published(ModelFiles(name), f"{option}{name}: ")
+
+
+def _published(files: ModelFiles, prefix: str) -> Source:
+    config = read_json(files.get("config.json"))
+    kind = config.get("model_type", "unnamed")
+    if kind not in list(ARCHITECTURES):
+        raise ValueError(
+            f"its architecture is {kind}, and only GPT-2's and Llama's can be loaded, "
+            "such as openai-community/gpt2 and HuggingFaceTB/SmolLM2-360M-Instruct"
+        )
+    model, arguments_of, load_weights = ARCHITECTURES[kind]
+    # What can be refused without the weights is refused before they are downloaded.
+    tokenizer = published_tokenizer(files, config, kind, arguments_of(config)["vocab_size"])
+    announce_download(files)
+    weights = files.weights()
+    arguments = arguments_of(config, weights)
+    del arguments["vocab_size"]
+    max_length = arguments.pop("max_length")
 
     def load() -> nn.Module:
-        with refusing(f"{option}{name}: "):
-            return load_gpt2(config, weights)
+        with refusing(prefix):
+            return load_weights(config, weights)
 
-    return Source(Component(name="gpt", **arguments), max_length, tokenizer, load, lambda: file_digest(weights)[:16])
+    def digest() -> str:
+        joined = "".join(map(file_digest, weights))
+        return (joined if len(weights) == 1 else hashlib.sha256(joined.encode()).hexdigest())[:16]
 
-
-def _config(path: Path) -> dict[str, Any]:
-    with contextlib.suppress(ValueError):
-        if isinstance(config := json.loads(path.read_bytes()), dict):
-            return config
-    raise ValueError("its config.json is damaged. Fetch it again")
+    return Source(Component(name=model, **arguments), max_length, tokenizer, load, digest)
 
 
-def _run(path: Path, plugins: Path | None) -> Source:
-    run = load_run(path, plugins)
+def _trained(run: LoadedRun) -> Source:
     if not hasattr(run.task, "tokenizer"):
         raise UserError(f"{run.path} was trained on {run.settings.task.name}, not on text. Train with task=text.")
     digest = functools.cache(lambda: weights_sha256(run.model.state_dict())[:16])

@@ -25,7 +25,7 @@ def test_an_unknown_word_has_a_token():
 @pytest.mark.parametrize("kind", FITTED)
 def test_neither_storing_nor_chunks_change_the_tokens(kind, monkeypatch):
     expected = FITTED[kind].encode(f"{SEEN} naïve").tolist()
-    monkeypatch.setattr(tokenizers, "CHUNK", 5)
+    monkeypatch.setattr("data.text.base.CHUNK", 5)
     assert load_tokenizer(FITTED[kind].to_json()).encode(f"{SEEN} naïve").tolist() == expected
 
 

@@ -74,7 +74,9 @@ def test_a_sample_depends_on_its_seed_and_number_alone(monkeypatch):
 
 
 def test_batches_cover_every_sample_once():
-    assert [i for batch in decoding.batches(100, 50_257, 1024, 60, 20) for i in batch] == list(range(100))
+    _, reading = language_model("gpt-learned").read([1, 2, 3])
+    batches = list(decoding.batches(100, 50_257, reading, 3, 20))
+    assert len(batches) > 1 and [i for batch in batches for i in batch] == list(range(100))
 
 
 @pytest.mark.parametrize(

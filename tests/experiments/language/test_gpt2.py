@@ -46,7 +46,7 @@ def test_a_local_folder_equals_transformers(published, folder, bare):
     ("name", "content", "expected"),
     [
         ("config.json", {"model_type": "bert"}, "architecture is bert"),
-        ("config.json", {"n_layer": 4}, "lacks h.3"),
+        ("config.json", {"n_layer": 4}, "lack h.3"),
         ("config.json", {"vocab_size": 9}, "its tokenizer has"),
         ("config.json", {"scale_attn_weights": False}, "scale_attn_weights"),
         ("config.json", "[", "config.json is damaged"),
@@ -65,7 +65,7 @@ def test_a_wrong_folder_is_refused_with_the_cause(folder, name, content, expecte
 
 def test_with_no_network_and_no_copy_it_says_so(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    with pytest.raises(UserError, match=r"no cached copy.*Check the name and the network"):
+    with pytest.raises(UserError, match=r"no cached copy.*HF_HUB_OFFLINE is set"):
         load_model("decoylab/absent")
 
 
