@@ -3,6 +3,7 @@
 q and k are (B, T, N), v and delta (B, T, D), and A is (D, N). The decay is exp(-delta A), or twice that less one.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from torch import Tensor
 from mingpt.mixers.precision import full_precision
 from mingpt.mixers.stackable import Stackable
 from mingpt.mixers.update import recurrence
+
+LN2 = math.log(2)
 
 
 def stepwise(
@@ -31,13 +34,13 @@ def chunked(
     """The same, keeping S only between chunks. The backward pass works the rest out again, while it is in cache."""
     S = v.new_zeros(len(v), *A.T.shape) if S is None else S.mT.expand(len(v), -1, -1)
     time_first = (x.transpose(0, 1) for x in (q, k, delta * v, delta))
-    o, S, _ = _Scan.apply(*time_first, -A.T.contiguous(), S, negative, size)
+    o, S, _ = _Scan.apply(*time_first, (-A.T / LN2).contiguous(), S, negative, size)
     return o.transpose(0, 1), S.mT
 
 
 def _states(k: Tensor, u: Tensor, delta: Tensor, rate: Tensor, S: Tensor, negative: bool) -> list[Tensor]:
     """One chunk's a, a's slope in the exponent, and states. Each is (c, B, N, D): wide rows suit a processor."""
-    a = slope = (delta[..., None, :] * rate).exp_()
+    a = slope = (delta[..., None, :] * rate).exp2_()  # twice as fast as exp on a CPU
     if negative:
         a = slope.mul_(2) - 1
     states = k[..., None] * u[..., None, :]
@@ -51,7 +54,7 @@ def _chunks(size: int, *sequences: Tensor) -> list[tuple[Tensor, ...]]:
 
 
 class _Scan(Stackable):
-    """S = a S + k u' and o = S'q, where a comes from delta * rate. Sequences are (T, B, .)."""
+    """S = a S + k u' and o = S'q, where a comes from 2 ** (delta rate). Sequences are (T, B, .)."""
 
     @staticmethod
     def forward(
@@ -90,18 +93,16 @@ class _Scan(Stackable):
             dexponent[1:].mul_(states[:-1])
             for t in range(len(a)):
                 drate.addcmul_(dexponent[t], delta[t, ..., None, :])
-            gradients.append((dq[..., 0, :], dk[..., 0, :], du[..., 0, :], dexponent.mul_(rate).sum(-2)))
+            gradients.append((dq[..., 0, :], dk[..., 0, :], du[..., 0, :], dexponent.mul_(LN2 * rate).sum(-2)))
         joined = (torch.cat(parts[::-1]).movedim(0, -3) for parts in zip(*gradients, strict=True))
-        return *joined, drate.sum(-3), dS, None, None
-
-
-SIZE = 8
+        return *joined, LN2 * drate.sum(-3), dS, None, None
 
 
 @full_precision
 def selective_update(
     q: Tensor, k: Tensor, v: Tensor, delta: Tensor, A: Tensor, negative: bool, S: Tensor | None
 ) -> tuple[Tensor, Tensor]:
+    """What the layer calls. A CPU wants chunks that fit its cache, and a GPU wants few."""
     if v.shape[1] == 1:
         return stepwise(q, k, v, delta, A, negative, S)
-    return chunked(q, k, v, delta, A, negative, S, SIZE if v.is_cpu else 32)
+    return chunked(q, k, v, delta, A, negative, S, size=4 if v.is_cpu else 32)
