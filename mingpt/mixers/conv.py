@@ -28,7 +28,7 @@ class _Convolve(Stackable):
         ctx.save_for_backward(*inputs)
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor]:
         x, weight = ctx.saved_tensors
         taps = weight[..., None, None, :].unbind(-4)
         dx, dtaps = dy * taps[0], [(dy * x).sum((-3, -2))]

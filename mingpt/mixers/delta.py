@@ -73,12 +73,9 @@ class DeltaProduct(Recurrent):
 
         # Each write is a step of its own. A token's first step decays, and its last one reads.
         k, v, b = (split_heads(part.reshape(len(x), x.shape[1] * self.writes, -1), self.heads) for part in (k, v, b))
-        if self.writes > 1:
-            q = F.pad(q[:, :, :, None], (0, 0, self.writes - 1, 0)).flatten(2, 3)
-            log_a = None if log_a is None else F.pad(log_a, (0, self.writes - 1)).flatten(2)[..., None]
+        if log_a is not None and self.writes > 1:
+            log_a = F.pad(log_a, (0, self.writes - 1)).flatten(2)[..., None]
         o, S = update(q, _unit(k), v, S, log_a, b, erase=True)
-        if self.writes > 1:
-            o = o[:, :, self.writes - 1 :: self.writes]
         return self.output(o, x), (past, S)
 
 

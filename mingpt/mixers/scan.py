@@ -61,9 +61,9 @@ class _Scan(Stackable):
         q: Tensor, k: Tensor, u: Tensor, delta: Tensor, rate: Tensor, S: Tensor, negative: bool, size: int
     ) -> tuple[Tensor, Tensor, Tensor]:
         outputs, starts = [], []
-        for query, *chunk in _chunks(size, q, k, u, delta):
+        for query, key, value, step in _chunks(size, q, k, u, delta):
             starts.append(S)
-            *_, states = _states(*chunk, rate[..., None, :, :], S, negative)
+            *_, states = _states(key, value, step, rate[..., None, :, :], S, negative)
             outputs.append((query[..., None, :] @ states)[..., 0, :])
             S = states[-1].clone()
         return torch.cat(outputs).movedim(0, -3), S, torch.stack(starts, dim=-4)
@@ -75,7 +75,7 @@ class _Scan(Stackable):
         ctx.mark_non_differentiable(output[2])
 
     @staticmethod
-    def backward(ctx: Any, do: Tensor, dS: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, do: Tensor, dS: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         *sequences, rate, starts = ctx.saved_tensors
         rate = rate[..., None, :, :]
         gradients, drate = [], torch.zeros_like(dS)

@@ -10,7 +10,7 @@ class Stackable(torch.autograd.Function):
     """Its tensors may all have the same extra leading axes. So `torch.vmap` only has to put its axis in front."""
 
     @classmethod
-    def vmap(cls, info: Any, axes: tuple[int | None, ...], *arguments: Any) -> tuple[Any, int]:  # type: ignore[override]
+    def vmap(cls, info: Any, axes: tuple[int | None, ...], *arguments: Any) -> tuple[Any, int]:
         def stacked(value: Any, axis: int | None) -> Any:
             if not isinstance(value, Tensor):
                 return value

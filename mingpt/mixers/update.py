@@ -5,7 +5,7 @@
     o = S'q                  read
 
 q and k are (B, H, T, K), v is (B, H, T, V), b is (B, H, T, 1), and a is like b or like k. An axis of size 1 for B or H
-is shared. None stands for a = 1, b = 1 or S = 0.
+is shared. None stands for a = 1, b = 1 or S = 0. With only T / n queries, each reads after n more steps.
 """
 
 import math
@@ -24,10 +24,10 @@ LONGEST_VECTOR_CHUNK = 32  # exp(-LOG_FLOOR * 32) still fits float64
 def recurrence(
     q: Tensor, k: Tensor, v: Tensor, a: Tensor | None, b: Tensor | None, erase: bool, S: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """A token at a time. Returns the outputs (B, H, T, V) and the last S, (B, H, K, V)."""
+    """A step at a time. Returns an output (B, H, ., V) for each query, and the last S, (B, H, K, V)."""
     if S is None:
         S = v.new_zeros(k.shape[-1], v.shape[-1])
-    outputs = []
+    outputs, writes = [], v.shape[2] // q.shape[2]
     for t in range(v.shape[2]):
         key, value = k[:, :, t, :, None], v[:, :, t, None, :]
         if a is not None:
@@ -35,18 +35,22 @@ def recurrence(
         if erase:
             value = value - (key * S).sum(-2, keepdim=True)
         S = S + key * (value if b is None else b[:, :, t, :, None] * value)
-        outputs.append((q[:, :, t, :, None] * S).sum(-2))
+        if (t + 1) % writes == 0:
+            outputs.append((q[:, :, t // writes, :, None] * S).sum(-2))
     return torch.stack(outputs, dim=2), S
 
 
 def chunked(
     q: Tensor, k: Tensor, v: Tensor, log_a: Tensor | None, b: Tensor | None, erase: bool, S: Tensor | None, size: int
 ) -> tuple[Tensor, Tensor]:
-    """The same by matrix products: masked attention within each chunk of `size` tokens, and S between the chunks."""
-    count = math.ceil(v.shape[2] / size)
+    """The same by matrix products: masked attention within each chunk of `size` queries, and S between the chunks."""
+    count = math.ceil(q.shape[2] / size)
 
     def split(x: Tensor | None) -> list:
-        return [None] * count if x is None else [part.contiguous() for part in x.split(size, dim=2)]
+        if x is None:
+            return [None] * count
+        parts = x.split(size * x.shape[2] // q.shape[2], dim=2) if count > 1 else [x]
+        return [part.contiguous() for part in parts]
 
     outputs = []
     for chunk in zip(split(q), split(k), split(v), split(log_a), split(b), strict=True):
@@ -66,12 +70,19 @@ def _chunk(
     if b is not None:
         u = b * u
     if erase:  # each write also erases from the chunk's earlier ones: a triangular system
-        overlaps = decay.pairs(k if b is None else b * k, k)
-        u = torch.linalg.solve_triangular(overlaps, u, upper=False, unitriangular=True)
+        overlaps = decay.pairs(k if b is None else b * k, k, masked=False)
+        # Transposed, as LAPACK stores it, which spares a copy. It reads only one side of the diagonal.
+        u = torch.linalg.solve_triangular(overlaps.mT, u.mT, upper=True, left=False, unitriangular=True).mT
     output, written = decay.pairs(q, k) @ u, decay.until_end(k).mT @ u
     if S is None:
         return output, written
     return output + decay.since_start(q) @ S, decay.whole(S) + written
+
+
+def _at(x: Tensor, steps: Tensor) -> Tensor:
+    """The rows of `steps` at which those of x are read: all of them, unless x has fewer."""
+    writes = steps.shape[-2] // x.shape[-2]
+    return steps if writes == 1 else steps[..., writes - 1 :: writes, :]
 
 
 class _Decay:
@@ -88,17 +99,17 @@ class _Decay:
         if log_a.shape[-1] == 1:  # masked before exp, which would overflow above the diagonal
             self.between = ((self.G - self.G.mT) * self.causal).exp() * self.causal
 
-    def pairs(self, x: Tensor, k: Tensor) -> Tensor:
-        """(c, c): the product of x[t] with k[s] as it has decayed by t, or 0 where s > t."""
+    def pairs(self, x: Tensor, k: Tensor, masked: bool = True) -> Tensor:
+        """The product of x[t] with k[s] as it has decayed by t. Where s > t it is 0 if `masked`, and else anything."""
         if self.G is None:
-            return x @ k.mT * self.causal
+            return x @ k.mT * _at(x, self.causal) if masked else x @ k.mT
         if self.G.shape[-1] == 1:
-            return x @ k.mT * self.between
+            return x @ k.mT * _at(x, self.between)
         G = self.G.double()  # a vector a must go inside the product, as two factors that need this range
-        return ((x * G.exp()) @ (k * (-G).exp()).mT).tril().to(x.dtype)
+        return ((x * _at(x, G).exp()) @ (k * (-G).exp()).mT * _at(x, self.causal)).to(x.dtype)
 
     def since_start(self, x: Tensor) -> Tensor:
-        return x if self.G is None else x * self.kept
+        return x if self.G is None else x * _at(x, self.kept)
 
     def until_end(self, k: Tensor) -> Tensor:
         return k if self.G is None else k * (self.G[:, :, -1:] - self.G).exp()
@@ -107,13 +118,14 @@ class _Decay:
         return S if self.G is None else S * self.kept[:, :, -1, :, None]
 
 
-def _chunk_size(k: Tensor, v: Tensor, log_a: Tensor | None) -> int:
+def _chunk_size(q: Tensor, v: Tensor, log_a: Tensor | None) -> int:
     """A chunk's work grows with its square, and carrying S with K V. A GPU would rather have few chunks."""
-    cells = k.shape[-1] * v.shape[-1]
-    usual = 64 if cells > 1024 or not v.is_cpu else 32 if cells > 128 else 16
-    length = v.shape[2]
-    size = math.ceil(length / max(1, round(length / usual)))  # no short chunk is left over
-    return min(size, LONGEST_VECTOR_CHUNK) if log_a is not None and log_a.shape[-1] > 1 else size
+    usual = 64 if q.shape[-1] * v.shape[-1] > 1024 or not v.is_cpu else 32
+    queries, steps = q.shape[2], v.shape[2]
+    size = math.ceil(queries / max(1, round(steps / usual)))  # no short chunk is left over
+    if log_a is not None and log_a.shape[-1] > 1:
+        return min(size, LONGEST_VECTOR_CHUNK * queries // steps)
+    return size
 
 
 @full_precision
@@ -127,6 +139,6 @@ def update(
     erase: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """What the layers call: the recurrence for one token, and chunks for more."""
-    if v.shape[2] == 1:
+    if q.shape[2] == 1:
         return recurrence(q, k, v, None if log_a is None else log_a.exp(), b, erase, S)
-    return chunked(q, k, v, log_a, b, erase, S, _chunk_size(k, v, log_a))
+    return chunked(q, k, v, log_a, b, erase, S, _chunk_size(q, v, log_a))

@@ -64,6 +64,22 @@ def test_chunks_without_gates_equal_the_recurrence(size, erase):
     assert_agree(fast, plain, [q, F.normalize(k, dim=-1), v], torch.float64, 1e-10)
 
 
+@pytest.mark.parametrize("rows", [1, 4], ids=["scalar", "vector"])
+@pytest.mark.parametrize("length", [3, LENGTH])
+def test_fewer_queries_read_after_every_third_step(rows, length):
+    q, k, v = torch.randn(3, 2, 3, length, 4)
+    inputs = [q, F.normalize(k, dim=-1), v, -torch.rand(2, 3, length, rows), 2 * torch.rand(2, 3, length, 1)]
+
+    def every_step(q, k, v, log_a, b):
+        o, S = update.recurrence(q, k, v, log_a.exp(), b, True, None)
+        return o[:, :, 2::3], S
+
+    def every_third(q, k, v, log_a, b):
+        return update.update(q[:, :, 2::3], k, v, None, log_a, b, erase=True)
+
+    assert_agree(every_third, every_step, inputs, torch.float64, 1e-9)
+
+
 def test_a_long_run_of_reflections_in_one_key_keeps_its_parity():
     key = F.normalize(torch.randn(8), dim=0).expand(1, 1, 641, 8)
     start = torch.randn(1, 1, 8, 2)
