@@ -35,7 +35,7 @@ class SymbolicTask:
 
     def ask(self, model: nn.Module, words: Sequence[str]) -> Answer:
         truth = self._checked_solution(list(words))
-        given = greedy(model, self._token_ids(words), len(truth))[0]
+        given = self._reply(model, self._token_ids(words), len(truth))
         return Answer(" ".join(words), " ".join(self.symbols[token] for token in given), " ".join(truth))
 
     def samples(self, count: int, seed: int) -> list[list[str]]:
@@ -49,6 +49,12 @@ class SymbolicTask:
             return self.solve(words)
         except ValueError as error:
             raise ValueError(f"{error}. Try: {' '.join(self.samples(1, 0)[0])}") from None
+
+    def _reply(self, model: nn.Module, prompt: Tensor, count: int) -> list[int]:
+        if getattr(model, "prompt_length", None) not in (None, prompt.shape[1]):
+            example = " ".join(self.samples(1, 0)[0])
+            raise ValueError(f"an encoder-decoder takes problems of the length that it was trained on. Try: {example}")
+        return greedy(model, prompt, count)[0].tolist()
 
     def _token_ids(self, words: Sequence[str]) -> Tensor:
         return torch.tensor([[self.symbols.index(word) for word in words]])
@@ -80,7 +86,7 @@ class FramedTask(SymbolicTask):
         opening = self._before(problem, truth)
         prompt = self._token_ids([*opening, *problem, *([self.cue] if self.cue else [])])
         if self.fed_back:
-            given = greedy(model, prompt, len(truth))[0].tolist()
+            given = self._reply(model, prompt, len(truth))
         else:
             ends = [len(opening) + place + 1 for place in self.answer_places(problem)]
             given = [int(greedy(model, prompt[:, :end], 1)) for end in ends]

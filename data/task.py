@@ -59,7 +59,9 @@ class Task(Protocol):
     - `floor` and `target_floor`, the best accuracy without the task's skill, for whole answers and for each target;
     - `prompt_length`, if an input is a prompt and then its answer, fed back;
     - `has_length = False`, if n means nothing to it;
-    - `probe_targets(tokens)` and `error_groups(tokens)`, for `explain`.
+    - `probe_targets(tokens)`, for `explain`: the name of what a model must remember, and that as k classes, (N, k). If
+      it changes along the input, (N, P, k) gives it at the first P positions, and the last of them holds from there on;
+    - `error_groups(tokens)`, for `explain`: the name of what makes a problem hard, and that as a count, (N,).
     """
 
     vocab_size: int

@@ -105,12 +105,10 @@ class Addition:
         return written, (torch.arange(self.n, device=tokens.device) % (self.n - 1) == 0).expand(len(tokens), -1)
 
     def probe_targets(self, tokens: Tensor) -> tuple[str, Tensor]:
-        """What a model must carry along, as classes (N, k) for a probe to read."""
         written, is_operand = self._read(tokens)
         return "first operand", written[is_operand][::2]
 
     def error_groups(self, tokens: Tensor) -> tuple[str, Tensor]:
-        """What makes a problem hard, as a count (N,) to group errors by."""
         written, is_operand = self._read(tokens)
         carry = carries = torch.zeros(len(tokens), dtype=torch.long, device=tokens.device)
         for column in reversed(written[is_operand].unflatten(0, (-1, 2)).sum(1).unbind(1)):

@@ -47,7 +47,7 @@ class Arithmetic(FramedTask):
         examples: int | None = None,
         train_share: float = TRAIN_SHARE,
     ) -> None:
-        self.modulus, self.length = modulus, n if brackets or n % 2 else n - 1
+        self.modulus, self.brackets, self.length = modulus, brackets, n if brackets or n % 2 else n - 1
         if brackets:
             pool = Pool.uneven(self._bracketed, validation, examples, train_share)
         else:
@@ -61,13 +61,18 @@ class Arithmetic(FramedTask):
     def _flat(self, keys: Tensor) -> Tensor:
         """(N, length + 1): an expression, and its value."""
         tokens = noise.integers(keys, self.modulus, self.length)
-        signs = noise.integers(noise.key(keys, 1), 3, self.length // 2)
-        tokens[:, 1::2] = self.modulus + signs
-        total, term = torch.zeros_like(keys), tokens[:, 0]
-        for sign, number in zip(signs.T, tokens[:, 2::2].T, strict=True):
+        tokens[:, 1::2] = self.modulus + noise.integers(noise.key(keys, 1), 3, self.length // 2)
+        return torch.cat([tokens, self._values_so_far(tokens)[:, -1:]], dim=1)
+
+    def _values_so_far(self, tokens: Tensor) -> Tensor:
+        """Of an expression without brackets, after each of its numbers."""
+        total, term = torch.zeros_like(tokens[:, 0]), tokens[:, 0]
+        values = [term]
+        for sign, number in zip(tokens[:, 1::2].T - self.modulus, tokens[:, 2::2].T, strict=True):
             total = total + term.where(sign != TIMES, 0)
             term = torch.where(sign == TIMES, term * number, number.where(sign == PLUS, -number)) % self.modulus
-        return torch.cat([tokens, (total + term)[:, None] % self.modulus], dim=1)
+            values.append((total + term) % self.modulus)
+        return torch.stack(values, dim=1)
 
     def _bracketed(self, keys: Tensor) -> Tensor:
         """The same. An expression of 1 to 4 symbols is x, -x, (x) or (-x), and a longer one is (left sign right)."""
@@ -101,6 +106,12 @@ class Arithmetic(FramedTask):
     def examples(self, draw: Draw) -> Batch:
         rows = self.pool.take(draw)
         return self._answered(rows[:, :-1], rows[:, -1:])
+
+    def probe_targets(self, tokens: Tensor) -> tuple[str, Tensor]:
+        if self.brackets:
+            opened, closed = ((tokens[..., None] == self.modulus + bracket).cumsum(1) for bracket in (OPEN, CLOSE))
+            return "number of open brackets", opened - closed
+        return "value so far", self._values_so_far(tokens[:, :-1]).repeat_interleave(2, dim=1)[..., None]
 
     def solve(self, prompt: list[str]) -> list[str]:
         open_brackets: list[list[str]] = [[]]

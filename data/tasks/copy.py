@@ -3,6 +3,7 @@
 import string
 
 import torch
+from torch import Tensor
 
 from data.pool import TRAIN_SHARE, Pool, strings
 from data.symbolic import FramedTask, numerals
@@ -34,6 +35,9 @@ class Copy(FramedTask):
     def examples(self, draw: Draw) -> Batch:
         letters = self.pool.take(draw)
         return self._answered(letters, torch.cat([letters, self._column(END, letters)], dim=1))
+
+    def probe_targets(self, tokens: Tensor) -> tuple[str, Tensor]:
+        return "first letter", tokens[:, 1:2]
 
     def solve(self, prompt: list[str]) -> list[str]:
         if not set(prompt) <= set(self.letters):

@@ -35,6 +35,9 @@ class Cycle(FramedTask):
         moves = self.pool.take(draw)
         return self._answered(moves, self._visited(moves)[:, -1:])
 
+    def probe_targets(self, tokens: Tensor) -> tuple[str, Tensor]:
+        return "place so far", self._visited(tokens[:, : self.n])[..., None]
+
     def solve(self, prompt: list[str]) -> list[str]:
         if not set(prompt) <= set(MOVES):
             raise ValueError("a problem is moves: 0 steps back, 1 stays and 2 steps on")

@@ -72,6 +72,10 @@ class FlipFlop(FramedTask):
         answers = pairs[..., 1:].where(pairs[..., :1] == READ, UNSCORED)
         return Batch(pairs.flatten(1)[:, :-1], F.pad(answers, (0, 1), value=UNSCORED).flatten(1)[:, 2:-1])
 
+    def probe_targets(self, tokens: Tensor) -> tuple[str, Tensor]:
+        bits = _written(tokens[:, :-1:2], tokens[:, 1::2]).repeat_interleave(2, dim=1)
+        return "latest bit written", F.pad(bits, (1, 0))[..., None]
+
     def solve(self, prompt: list[str]) -> list[str]:
         """The last read's answer."""
         alternates = all(word.isdigit() == i % 2 for i, word in enumerate(prompt))

@@ -127,9 +127,14 @@ class FuzzyRecall(FramedTask):
         return values[keys.index(runs[-1])]
 
     def samples(self, count: int, seed: int) -> list[list[str]]:
-        """Up to the end of the last key."""
-        rows = [self._unframed(row) for row in self._test_inputs(count, seed)]
-        for row in rows:
-            while int(row[-1]) >= self.first_value:
-                row.pop()
-        return rows
+        return [self._up_to_last_key(row) for row in self._test_inputs(count, seed)]
+
+    def _up_to_last_key(self, words: list[str]) -> list[str]:
+        words = self._unframed(words)
+        while int(words[-1]) >= self.first_value:
+            words.pop()
+        return words
+
+    def probe_targets(self, tokens: Tensor) -> tuple[str, Tensor]:
+        problems = (self._up_to_last_key([self.symbols[token] for token in row]) for row in tokens.tolist())
+        return "start of the last value", tokens.new_tensor([[int(self.solve(words)[0])] for words in problems])

@@ -6,6 +6,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from data.objective import AnswerObjective
 from data.pool import TRAIN_SHARE, Pool, strings
@@ -73,6 +74,9 @@ class Group(FramedTask):
 
     def objective(self, model: nn.Module, fast: bool = True) -> nn.Module:
         return WordObjective(model, fast, self.fed_back)
+
+    def probe_targets(self, tokens: Tensor) -> tuple[str, Tensor]:
+        return "product so far", F.pad(self._products(tokens[:, 1:]), (1, 0))[..., None]  # 0 is the identity
 
     def solve(self, prompt: list[str]) -> list[str]:
         if self.opening in prompt:

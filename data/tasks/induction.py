@@ -10,6 +10,11 @@ from data.symbolic import FramedTask, numerals
 from data.task import Batch, Draw
 
 
+def _after_trigger(tokens: Tensor) -> Tensor:
+    """(N, 1). The trigger is the highest token, and argmax finds its first use."""
+    return tokens.gather(1, tokens.argmax(1, keepdim=True) + 1)
+
+
 class Induction(FramedTask):
     """n tokens, one of them the trigger, and then the trigger again. `vocabulary` counts the trigger."""
 
@@ -42,7 +47,10 @@ class Induction(FramedTask):
 
     def examples(self, draw: Draw) -> Batch:
         problem = self.pool.take(draw)
-        return self._answered(problem, problem.gather(1, problem.argmax(1, keepdim=True) + 1))
+        return self._answered(problem, _after_trigger(problem))
+
+    def probe_targets(self, tokens: Tensor) -> tuple[str, Tensor]:
+        return "token after the trigger", _after_trigger(tokens)
 
     def solve(self, prompt: list[str]) -> list[str]:
         if prompt.count(self.cue) != 1 or prompt[-1] == self.cue:

@@ -1,6 +1,7 @@
 """Addition modulo a number, the task of grokking (Nanda et al., 2023): 100 20 = 7"""
 
 import numpy as np
+from torch import Tensor
 
 from data.pool import SEED, Pool
 from data.symbolic import FramedTask, numerals
@@ -26,6 +27,9 @@ class ModularAddition(FramedTask):
     def examples(self, draw: Draw) -> Batch:
         pairs = self.pool.take(draw)
         return self._answered(pairs, pairs.sum(1, keepdim=True) % self.modulus)
+
+    def probe_targets(self, tokens: Tensor) -> tuple[str, Tensor]:
+        return "first operand", tokens[:, :1]
 
     def solve(self, prompt: list[str]) -> list[str]:
         if len(prompt) != 2 or self.cue in prompt:

@@ -70,6 +70,10 @@ class MQAR(FramedTask):
         tokens = torch.cat([shown.flatten(1), filler.scatter(1, places, asked[..., 0])], dim=1)
         return Batch(tokens, torch.full_like(filler, UNSCORED).scatter(1, places, asked[..., 1]))
 
+    def probe_targets(self, tokens: Tensor) -> tuple[str, Tensor]:
+        problems = ([self.symbols[token] for token in row] for row in tokens.tolist())
+        return "value of the first key asked", tokens.new_tensor([[int(self.solve(words)[0])] for words in problems])
+
     def _table_of(self, problem: list[str]) -> dict[str, str]:
         table: dict[str, str] = {}
         for key, value in zip(problem[: 2 * self.n : 2], problem[1::2], strict=False):

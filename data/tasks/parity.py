@@ -1,5 +1,7 @@
 """Parity: is the number of ones among n bits odd? Every bit matters, and one bit of state is enough."""
 
+from torch import Tensor
+
 from data.pool import TRAIN_SHARE, Pool, distinct, strings
 from data.symbolic import SymbolicTask
 from data.task import Batch, Draw
@@ -17,6 +19,9 @@ class Parity(SymbolicTask):
     def examples(self, draw: Draw) -> Batch:
         bits = self.pool.take(draw)
         return Batch(bits, bits.sum(1, keepdim=True) % 2)
+
+    def probe_targets(self, tokens: Tensor) -> tuple[str, Tensor]:
+        return "parity so far", tokens.cumsum(1)[..., None] % 2
 
     def solve(self, prompt: list[str]) -> list[str]:
         return [str(prompt.count("1") % 2)]

@@ -56,6 +56,9 @@ class Recall(SymbolicTask):
         targets = torch.stack([asked[..., 1], torch.full_like(asked[..., 1], UNSCORED)], dim=-1)
         return Batch(torch.cat([shown, asked], dim=1).flatten(1)[:, :-1], targets.flatten(1)[:, :-1])
 
+    def probe_targets(self, tokens: Tensor) -> tuple[str, Tensor]:
+        return "value of the first key asked", tokens[:, 2 * self.n + 1, None]
+
     def solve(self, prompt: list[str]) -> list[str]:
         table = dict(zip(prompt[:-1:2], prompt[1::2], strict=False))
         if len(prompt) % 2 == 0 or prompt[-1] not in table or any(w.isdigit() != i % 2 for i, w in enumerate(prompt)):

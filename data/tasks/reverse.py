@@ -1,5 +1,7 @@
 """Reversing a string (Delétang et al., 2023): 0 1 1 : 1 1 0"""
 
+from torch import Tensor
+
 from data.pool import TRAIN_SHARE, Pool, strings
 from data.symbolic import FramedTask, numerals
 from data.task import Batch, Draw
@@ -24,6 +26,9 @@ class Reverse(FramedTask):
     def examples(self, draw: Draw) -> Batch:
         problem = self.pool.take(draw)
         return self._answered(problem, problem.flip(1))
+
+    def probe_targets(self, tokens: Tensor) -> tuple[str, Tensor]:
+        return "first number", tokens[:, :1]
 
     def solve(self, prompt: list[str]) -> list[str]:
         if self.cue in prompt:

@@ -1,6 +1,7 @@
 """Selective copying: a few digits lie among n blanks, and must be repeated in order after a cue: . 4 . . 7 : 4 7"""
 
 import torch
+from torch import Tensor
 
 from data.pool import TRAIN_SHARE, Pool, distinct, strings
 from data.symbolic import SymbolicTask
@@ -31,6 +32,9 @@ class SelectiveCopy(SymbolicTask):
         places = draw.permutation(self.n + self.digits)[:, : self.digits].sort().values
         field = answer.new_full((len(answer), self.n + self.digits), BLANK).scatter(1, places, answer)
         return Batch(torch.cat([field, answer.new_full((len(answer), 1), CUE), answer[:, :-1]], dim=1), answer)
+
+    def probe_targets(self, tokens: Tensor) -> tuple[str, Tensor]:
+        return "first digit", tokens.gather(1, (tokens < BLANK).long().argmax(1, keepdim=True))
 
     def solve(self, prompt: list[str]) -> list[str]:
         answer = [symbol for symbol in prompt if symbol.isdigit()]

@@ -54,6 +54,9 @@ class Sort(FramedTask):
         problem = self.pool.take(draw)
         return self._answered(problem, problem.sort().values)
 
+    def probe_targets(self, tokens: Tensor) -> tuple[str, Tensor]:
+        return "count of zeros so far", (tokens[:, : self.n, None] == 0).cumsum(1)
+
     def solve(self, prompt: list[str]) -> list[str]:
         if self.cue in prompt:
             raise ValueError("a problem is the numbers to sort")

@@ -62,6 +62,14 @@ class Stack(FramedTask):
         tokens, targets = self._answered(problem, _answers(problem))
         return Batch(tokens.masked_fill(tokens == UNSCORED, END), targets)
 
+    def probe_targets(self, tokens: Tensor) -> tuple[str, Tensor]:
+        problem = tokens[:, : self.n, None]
+        stack, tops = problem.new_full((len(problem), self.n + 1), END), []  # by height; an empty one shows its end
+        for symbol, height in zip(problem.unbind(1), _heights(problem[..., 0])[..., None].unbind(1), strict=True):
+            tops.append(torch.where(symbol == POP, stack.gather(1, height), symbol % PUSH))
+            stack.scatter_(1, height, tops[-1])
+        return "top of the stack", torch.stack(tops, dim=1)
+
     def solve(self, prompt: list[str]) -> list[str]:
         stack: list[str] = []
         acting = False

@@ -1,4 +1,4 @@
-"""The contract of every synthetic task, and what is particular to some."""
+"""The problems of every synthetic task, and what is particular to some."""
 
 import collections
 import hashlib
@@ -297,6 +297,33 @@ def test_marked_operands_sit_anywhere():
         for words, _ in puzzle("addition n=5 operands=marked").read("test")
     }
     assert places == {(i, j) for j in range(5) for i in range(j)}
+
+
+@pytest.mark.parametrize(
+    ("line", "typed", "remembered"),
+    [
+        ("arithmetic", "1 + 2 * 4 - 3 =", "1 1 3 3 4 4 1 1"),
+        ("arithmetic brackets=true", "( ( 1 ) * 4 ) =", "1 2 2 1 1 1 0 0"),
+        ("copy n=2", "$ c a | c a", "2"),
+        ("cycle n=4", "0 0 1 2 =", "4 3 3 4"),
+        ("flipflop n=4", "w 1 i 0 w 0 i 1 r", "0 1 1 1 1 0 0 0 0"),
+        ("fuzzy_recall n=2", ". . . 3 1 2 9 8 3 1 2 9", "9"),
+        ("group n=3 group=z5", "^ 3 4 1", "0 3 2 3"),
+        ("induction n=5", "4 : 9 2 7 :", "9"),
+        ("modular_addition", "100 20 =", "100"),
+        ("mqar n=2 length=10", "3 130 5 140 0 0 5 0 3 0", "140"),
+        ("parity n=4", "1 0 1 1", "1 1 0 1"),
+        ("recall n=2", "k3 5 k9 1 k9 1 k3", "1"),
+        ("reverse n=3", "1 0 0 : 0 0", "1"),
+        ("selective_copy n=2 digits=2", ". 4 . 7 : 4", "4"),
+        ("sort n=4", "3 0 4 0 : 0 0 3", "0 1 1 2"),
+        ("stack", "1 0 pop push1 pop pop pop : . . . . . . .", "1 0 1 1 1 6 6"),
+    ],
+)
+def test_what_a_model_must_remember(line, typed, remembered):
+    task = puzzle(line).task
+    _, classes = task.probe_targets(torch.tensor([[task.symbols.index(word) for word in typed.split()]]))
+    assert classes.flatten().tolist() == list(map(int, remembered.split()))
 
 
 def test_what_the_diagnostics_read():
