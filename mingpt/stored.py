@@ -14,11 +14,16 @@ from typing import Any
 import safetensors
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from mingpt.model import GPT
 
 HEAD = "lm_head.weight"
 NOT_LEARNED = re.compile(r".*\.(attn\.bias|attn\.masked_bias|rotary_emb\.inv_freq)")  # masks and angles in older files
+
+
+class UnusedWeights(UserWarning):
+    """A model's files hold tensors that its config.json has no place for."""
 
 
 def number(config: Mapping[str, Any], name: str, default: float, kinds: tuple[type, ...] = (int,)) -> Any:
@@ -77,7 +82,7 @@ class Stored:
         """In evaluation mode. `convert` makes each of its tensors, given the name and the shape, from stored ones."""
         if arguments["layers"] > len(self._places):
             raise ValueError(f"its weights are too few for the {arguments['layers']:,} layers in its config.json")
-        with torch.device("meta"):
+        with torch.device("meta"), _Uninitialised():
             model = GPT(**arguments)
         state = {}
         for name, wanted in model.state_dict().items():
@@ -89,8 +94,8 @@ class Stored:
         if self._unread:
             first, others = min(self._unread), len(self._unread) - 1
             names = f"{first} and {others:,} more" if others else first
-            folder = self._places[first][0].parent
-            warnings.warn(f"{folder}: its config.json has no place for the stored {names}, so left out.", stacklevel=1)
+            note = f"{self._places[first][0]}: left out {names}, which the config.json beside it has no place for."
+            warnings.warn(note, UnusedWeights, stacklevel=1)
         return model.eval()
 
     def _keys(self, file: Path) -> list[str]:
@@ -105,6 +110,15 @@ class Stored:
             raise ValueError(f"its {file.name} is damaged, or holds more than tensors. Fetch it again")
         self._unpickled[file] = content
         return list(content)
+
+
+class _Uninitialised(TorchFunctionMode):
+    """Skips `nn.init`. On the meta device that would draw nothing, but take seconds to import torch's compiler."""
+
+    def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__module__", None) == "torch.nn.init":
+            return kwargs["tensor"]
+        return function(*args, **(kwargs or {}))
 
 
 @contextlib.contextmanager

@@ -51,9 +51,9 @@ class Tokenizer:
         return b"".join(self.pieces[token] for token in tokens).decode(errors="replace")
 
     def clear_of_special(self, text: str, place: int) -> int:
-        """`place`, or the end of the special token that a cut there would break."""
+        """`place`, or the start of a special token that a cut there would break, or part from the text after it."""
         for name in self.special:
-            found = text.find(name, max(0, place - len(name) + 1), place + len(name) - 1)
-            if found >= 0:
-                return found + len(name)
+            found = text.find(name, max(0, place - len(name)), place + len(name) - 1)
+            if found >= 0 and place < len(text):
+                return found
         return place

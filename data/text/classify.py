@@ -16,8 +16,9 @@ from data.objective import summed_loss
 from data.sheets.labelled import Example, labelled, read_texts, stratified
 from data.sheets.rows import rows_named
 from data.task import UNSCORED, Answer, Batch, Draw
+from data.text.base import Kind, Tokenizer
 from data.text.next_token import TOKENIZER
-from data.text.tokenizers import Kind, Tokenizer, fit_tokenizer, load_tokenizer
+from data.text.tokenizers import fit_tokenizer, load_tokenizer
 
 LABELS = "labels.json"
 

@@ -16,6 +16,11 @@ SPACE_MARK = "\u2581"  # how SentencePiece writes a space
 
 # A published token may join a mark to a line end, or spaces to each other, but none spans these places.
 _BETWEEN_WORDS = re.compile(r"(?<=\S) (?=\S)|(?<=\S\n)(?=\S)")
+_NO_FIRST_SPACE: dict[str, dict[str, Any]] = {  # by the library's stages that can add one
+    "Prepend": {"prepend": ""},
+    "ByteLevel": {"add_prefix_space": False},
+    "Metaspace": {"prepend_scheme": "never"},
+}
 # At byte level a printable byte is written as itself, and the others take the code points from 256 on.
 _PRINTABLE = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
 _TO_BYTES = dict(enumerate(sorted({*range(256)} - _PRINTABLE), 256))
@@ -45,7 +50,7 @@ class BytePairs(Tokenizer):
         if own is None:
             raise ValueError("it has no start token")
         self._conventions, self.kind, self.start, self.opening = own, own.kind, own.start, own.opening
-        self.end, *self.other_ends = own.ends or [None]
+        self.end, self.other_ends = next(iter(own.ends), None), own.ends[1:]
         self.chat_template = own.chat_template
         if self.kind != "bpe":
             self.special = [token.content for token in added.values() if token.special]
@@ -88,16 +93,17 @@ class BytePairs(Tokenizer):
             start = end
 
     def _encode(self, chunk: str, special: bool, continuing: bool) -> list[int]:
-        inner = self._without_first_space if continuing and self.adds_space else self._inner
-        inner.encode_special_tokens = not (special and self.special)  # the library's words for "as text"
-        return inner.encode(chunk, add_special_tokens=False).ids
+        special = special and bool(self.special)
+        if not (continuing and self.adds_space):
+            return _ids(self._inner, chunk, special)
+        # After a special token, some tokenizers add their space again.
+        cut = min((chunk.index(name) for name in self.special if special and name in chunk), default=len(chunk))
+        return _ids(self._without_first_space, chunk[:cut], special) + _ids(self._inner, chunk[cut:], special)
 
     @functools.cached_property
     def _without_first_space(self) -> Any:
         def switch_off(stage: dict[str, Any]) -> dict[str, Any]:
-            changes = {"Prepend": {"prepend": ""}, "ByteLevel": {"add_prefix_space": False}}
-            changes["Metaspace"] = {"prepend_scheme": "never"}
-            return stage | changes.get(stage.get("type", ""), {})
+            return stage | _NO_FIRST_SPACE.get(stage.get("type", ""), {})
 
         return _library_tokenizer(json.dumps(json.loads(self._inner.to_str(), object_hook=switch_off)))
 
@@ -120,6 +126,11 @@ class BytePairs(Tokenizer):
 def stages_of(inner: Any) -> str:
     """The library's description of what it does before and after it looks tokens up."""
     return f"{inner.normalizer} {inner.pre_tokenizer} {inner.decoder}"
+
+
+def _ids(inner: Any, text: str, special: bool) -> list[int]:
+    inner.encode_special_tokens = not special  # the library's words for "as text"
+    return inner.encode(text, add_special_tokens=False).ids
 
 
 def _library_tokenizer(saved: str) -> Any:

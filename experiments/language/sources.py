@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from torch import nn
 
 from data import Tokenizer
+from data.reading import ReadingNote
 from data.text.hub import ModelFiles, read_json
 from data.text.next_token import TOKENIZER
 from data.text.published import published_tokenizer
@@ -24,6 +26,9 @@ from mingpt import gpt2_arguments, llama_arguments, load_gpt2, load_llama
 
 # By a config.json's model_type: our model's name, its arguments, and what loads it.
 ARCHITECTURES = {"gpt2": ("gpt", gpt2_arguments, load_gpt2), "llama": ("llama", llama_arguments, load_llama)}
+# What would change even transformers' greedy text, each with the value that changes nothing.
+UNAPPLIED = {"repetition_penalty": 1, "num_beams": 1, "no_repeat_ngram_size": 0, "min_length": 0, "min_new_tokens": 0}
+UNAPPLIED |= dict.fromkeys(("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "stop_strings"), 0)
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,7 @@ def _published(files: ModelFiles, prefix: str) -> Source:
     model, arguments_of, load_weights = ARCHITECTURES[kind]
     # What can be refused without the weights is refused before they are downloaded.
     tokenizer = published_tokenizer(files, config, kind, arguments_of(config)["vocab_size"])
+    _note_unapplied(files)
     announce_download(files)
     weights = files.weights()
     arguments = arguments_of(config, weights)
@@ -83,6 +89,13 @@ def _published(files: ModelFiles, prefix: str) -> Source:
         return (joined if len(weights) == 1 else hashlib.sha256(joined.encode()).hexdigest())[:16]
 
     return Source(Component(name=model, **arguments), max_length, tokenizer, load, digest)
+
+
+def _note_unapplied(files: ModelFiles) -> None:
+    generation = files.settings("generation_config.json")
+    if asked := [name for name, neutral in UNAPPLIED.items() if generation.get(name) not in (None, [], neutral)]:
+        note = f"{files.name}: its generation_config.json sets {', '.join(asked)}, which decoylab does not apply."
+        warnings.warn(note, ReadingNote, stacklevel=1)
 
 
 def _trained(run: LoadedRun) -> Source:

@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 
 from data import UNSCORED, Batches, Text, fit_tokenizer, load_tokenizer
 from data.text import tokenizers
+from data.text.subwords import LONGEST_FITTED_WORD
+from tests.support import FIXTURES
 
 SEEN = "The café sat on the mat.\nThe cat didn't, so it sat on the café.\n" * 5
 FITTED = {kind: fit_tokenizer(kind, SEEN, 300) for kind in ("char", "word", "bpe")}
@@ -60,3 +62,19 @@ def test_every_context_is_tested_on_the_same_tokens(numbered):
     batches = {length: all_of(numbered, f"test_n{length}") for length in (1, 2, 4, 8)}
     for length, (tokens, targets) in batches.items():
         assert torch.equal(tokens, batches[8][0][:, -length:]) and torch.equal(targets, batches[8][1])
+
+
+def test_end_of_text_in_a_corpus_is_the_separator_in_every_part():
+    file, stored = FIXTURES / "text" / "documents.txt", FIXTURES / "models" / "gpt2-control" / "tokenizer.json"
+    task = Text(8, str(file), stored={"tokenizer.json": stored.read_text("utf-8")})
+    tokens = torch.cat([part.tokens[1:] for part in task.parts.values()])
+    assert int((tokens == task.tokenizer.end).sum()) == file.read_text().count("<|endoftext|>") > 100
+    assert task.tokenizer.decode(tokens) == file.read_text().replace("<|endoftext|>", "")
+
+
+def test_fitting_byte_pairs_sees_an_unbroken_line_as_short_words():
+    """The library's time grows with the square of a word's length. No pair is learned across a cut."""
+    line = ("b" + "a" * (LONGEST_FITTED_WORD - 2) + "c") * 50
+    fitted = fit_tokenizer("bpe", line, 1000)
+    assert not any(b"cb" in piece for piece in fitted.pieces)
+    assert fitted.decode(fitted.encode(line)) == line and len(fitted.encode(line)) < len(line) / 10
