@@ -74,6 +74,6 @@ def main(words: Sequence[str]) -> int:
     results = pd.DataFrame(rows)
     results = results.reindex(columns=[*first, *(name for name in results.columns if name not in first)])
     figure = setting_figure(results, "tested_n")
-    files.write_all(args.out, {"lengths.csv": csv_text(results), **rendered(figure, "lengths")})
+    files.write_all(args.out, rendered(figure, "lengths") | {"lengths.csv": csv_text(results)})
     say(f"Wrote lengths.csv, lengths.png and lengths.pdf in {args.out}")
     return 0

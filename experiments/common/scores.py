@@ -1,5 +1,6 @@
 """Which score leads in progress lines, tables and figures, and how each is written."""
 
+import re
 from collections.abc import Container
 
 # The scores that can lead, in order, each with those that a table of models shows if the task has them.
@@ -15,12 +16,27 @@ def headline(scores: Container[str]) -> str:
     return next((name for name in HEADLINES if name in scores), HEADLINES[0])
 
 
+def column(name: str) -> str:
+    """A score's column in the results. Without a split it is the test's, and a "digit" there is any target."""
+    if name in ("accuracy", "target_accuracy", "digit_accuracy", "loss", "perplexity", "bits_per_byte", "macro_f1"):
+        name = f"test_{name}"
+    return name.replace("target_accuracy", "digit_accuracy")
+
+
 def is_share(name: str) -> bool:
-    return name.endswith(("accuracy", "macro_f1"))
+    return name.endswith(("accuracy", "macro_f1", "chance", "floor"))
 
 
 def phrase(name: str) -> str:
-    return name.replace("test_majority", "majority").replace("_", " ").replace("f1", "F1")
+    name = name.replace("test_majority", "majority").replace("digit_accuracy", "accuracy_per_target")
+    return name.replace("_", " ").replace("f1", "F1")
+
+
+def unit(name: str) -> str:
+    """Scores with the same unit can share an axis."""
+    if is_share(name):
+        return "accuracy" if name.endswith("accuracy") else "score"
+    return phrase(re.sub(r"^(train|validation|test)_(n\d+_)?", "", name))
 
 
 def title(name: str) -> str:

@@ -1,130 +1,93 @@
 """A report's sections for runs on a user's file: one for each file, with every model side by side."""
 
 import json
-import re
 from collections.abc import Sequence
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from experiments.common import scores
 from experiments.reporting import file_figures, tables, views
-from experiments.reporting.drawing import rendered
-from experiments.reporting.figures import draw_curves
-from experiments.reporting.results_file import FILE
-from experiments.reporting.summary import Spread, leading_score
-from experiments.reporting.tables import Table, markdown_text
+from experiments.reporting.figures import curves_caption, draw_curves
+from experiments.reporting.floors import is_at_floor
+from experiments.reporting.labels import digests, is_count_model
+from experiments.reporting.page import Page, file_name, remarks
+from experiments.reporting.styles import Palette
+from experiments.reporting.summary import Spread, has, leading_score
+from experiments.reporting.tables import Table
 
-Made = dict[str, str | bytes]
-METHOD = "The median over seeds, with its 95% bootstrap interval where there are several."
 UNITS = {
     "test_bits_per_byte": "Loss, in nats, and perplexity are per token, so only bits per byte compare tokenizers.",
     "test_accuracy": "Scores are in percent. Majority accuracy is that of always giving the commonest training label.",
 }
 CONFUSION = "Test texts by their true class (rows) and the class given (columns), summed over seeds."
+MISTAKES = "Each model's commonest mistakes on the test texts, summed over seeds. The figure's CSV has every count."
+MAX_CLASSES = 20  # in a table of all the counts
 
 
-def sections(frame: pd.DataFrame, made: Made) -> list[str]:
-    """Of labelled results. Adds each section's files to `made`, and returns the parts of the page."""
-    page = []
-    for (task, digest), rows in frame.groupby(["task", "task.digest"]):
+def add_sections(page: Page, frame: pd.DataFrame, palette: Palette, chosen: str | None) -> None:
+    """Of labelled results. The `chosen` score leads for each file that has it."""
+    for (task, digest), rows in frame.groupby(["task", digests(frame)]):
         file = rows["task.path"].dropna().min()
-        suffix = re.sub(r"[^\w-]", "_", f"-{task}-{str(file).partition('.')[0][:40]}", flags=re.ASCII)
-        if f"table{suffix}.md".lower() in map(str.lower, made):  # another file of that name
-            suffix += re.sub(r"\W", "_", f"_{digest}")
-        page += _section(f"{str(task).capitalize()}: {file}", suffix, rows.dropna(axis=1, how="all"), made)
-    return page
+        suffix = file_name(f"-{task}-{str(file).partition('.')[0][:40]}")
+        if f"table{suffix}.md".lower() in map(str.lower, page.files):  # another file of that name
+            suffix += file_name(f"_{digest}")
+        score = chosen if chosen and has(rows, chosen) else leading_score(rows)
+        _section(page, rows, palette, score, f"{str(task).capitalize()}: {file}", suffix)
 
 
-def _section(title: str, suffix: str, frame: pd.DataFrame, made: Made) -> list[str]:
-    def figure(name: str, drawn: Figure, caption: str) -> list[str]:
-        made.update(rendered(drawn, name + suffix))
-        return [f"![{caption.partition('.')[0]}]({name}{suffix}.png)", f"{caption} [PDF]({name}{suffix}.pdf)"]
-
-    def table(name: str, content: Table, caption: str) -> list[str]:
-        made[f"{name}{suffix}.md"] = f"**{markdown_text(title)}.** {markdown_text(caption)}\n\n{content.markdown()}"
-        made[f"{name}{suffix}.tex"] = content.latex(f"{title}. {caption}")
-        links = f"[Markdown]({name}{suffix}.md), [LaTeX]({name}{suffix}.tex)"
-        return [content.markdown(), f"{markdown_text(caption)} {links}"]
-
-    frame, shared = named(frame)
-    score = leading_score(frame)
-    page = [f"## {markdown_text(title)}"]
-    if score in frame:  # unless every run diverged
-        page += figure("figure", file_figures.draw_scores(frame, score, title), f"{scores.title(score)}.")
-    page += table("table", score_table(frame, score), " ".join([METHOD, *_remarks(frame, score, shared)]))
+def _section(page: Page, frame: pd.DataFrame, palette: Palette, score: str, title: str, suffix: str) -> None:
+    shows = scores.title(score)
+    page.heading(title)
+    if has(frame, score):  # unless every run diverged
+        page.figure(f"figure{suffix}", file_figures.draw_scores(frame, score, title, palette), shows, f"{shows}.")
+    page.table(f"table{suffix}", score_table(frame, score), title, " ".join([tables.METHOD, *_remarks(frame, score)]))
     if matrices := confusions(frame):
-        page += figure("confusion", file_figures.draw_confusions(matrices, title), "Confusion matrices.")
-        page += table("confusion", confusion_table(matrices), CONFUSION)
+        figure = file_figures.draw_confusions(matrices, title)
+        page.figure(f"confusion{suffix}", figure, "Confusion matrices", "Confusion matrices.")
+        is_small = max(map(len, matrices.values())) <= MAX_CLASSES
+        table, caption = (confusion_table(matrices), CONFUSION) if is_small else (mistake_table(matrices), MISTAKES)
+        page.table(f"confusion{suffix}", table, title, caption)
     if len(contexts := views.by_length(frame, "loss")):
         caption = "Loss against context. Each point scores the same test tokens, after exactly so many others."
-        page += figure("context", file_figures.draw_contexts(contexts, title), caption)
-    if score in frame and len(stepped := frame[(frame["params"] > 0) & (frame["epochs"] > 1)]):
-        page += figure("curves", draw_curves(stepped, title), f"{scores.title(score)} after each epoch.")
-    if score in frame and (pairs := list(tables.differences(frame, score))):
+        figure = file_figures.draw_contexts(contexts, title, palette)
+        page.figure(f"context{suffix}", figure, "Loss against context", caption)
+    if has(frame, score) and len(stepped := frame[~is_count_model(frame) & (frame["epochs"] > 1)]):
+        page.figure(f"curves{suffix}", draw_curves(stepped, palette, title), "Learning curves", curves_caption(stepped))
+    if pairs := list(tables.differences(frame, score)):
         method = f"The differences in median {scores.phrase(score)}, with 95% bootstrap intervals over seeds"
-        made[f"differences{suffix}.md"] = f"{method}.\n\n{Table.of(tables.DIFFERENCE, pairs).markdown()}"
-        page.append(f"{method}: [differences{suffix}.md](differences{suffix}.md).")
-    return page
-
-
-def named(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """Gives each cell and epoch count a `series` of the settings that tell it apart. Also returns those that all share.
-
-    Unlike a variant, it spells a default out where the model's other rows depart from it, as order 5 among 1 to 7.
-    """
-    cells = frame.drop_duplicates(["cell", "epochs"])
-    typed = cells["variant"].str.findall(r"(?:^| )([\w.]+)=").map(set)
-    names = [name for name in sorted(set().union(*typed)) if name in frame and name not in FILE]
-    shared = [name for name in names if cells[name].nunique(dropna=False) == 1]
-    varying = [name for name in (*names, "protocol", "n") if cells[name].nunique(dropna=False) > 1]
-    series = {}
-    for model, own in cells.groupby("model"):
-        told = set().union(*typed[own.index], ("protocol", "n"))
-        keys = [name for name in varying if name in told]
-        for name in ("size", "epochs", "cell"):
-            if own.groupby(["model", *keys], dropna=False)[name].nunique().max() > 1:
-                keys.append(name)
-        for _, row in own.iterrows():
-            words = (f"{key}={views.shown_value(row[key])}" for key in keys if pd.notna(row[key]))
-            series[row["cell"], row["epochs"]] = " ".join([str(model).upper(), *words])
-    frame = frame.assign(series=[series[key] for key in zip(frame["cell"], frame["epochs"], strict=True)])
-    order = frame.assign(
-        stepped=frame["params"] > 0,
-        padded=frame["series"].str.replace(r"(?<==)\d+", lambda m: m[0].zfill(12), regex=True),
-    ).sort_values(["stepped", "rank", "padded", "seed"])
-    return frame.loc[order.index], [f"{name}={views.shown_value(cells[name].iloc[0])}" for name in shared]
+        page.files[f"differences{suffix}.md"] = f"{method}.\n\n{Table.of(tables.DIFFERENCE, pairs).markdown()}"
+        page.parts.append(f"{method}: [differences{suffix}.md](differences{suffix}.md).")
 
 
 def score_table(frame: pd.DataFrame, score: str) -> Table:
-    columns = [name for name in (*scores.COMPARED[score], "chance") if name in frame]
+    wanted = dict.fromkeys((*scores.COMPARED[leading_score(frame)], score, "floor", "chance"))
+    columns = [name for name in wanted if has(frame, name)]
     rows: list[list[Sequence[str]]] = []
     for series, own in frame.groupby("series", sort=False):
-        params, epochs, diverged = own["params"].iloc[0], own["epochs"].iloc[0], (own["status"] == "diverged").sum()
-        seeds = f"{len(own)} ({diverged} diverged)" if diverged else len(own)
-        facts = [series, f"{params:,}" if params else "counts", epochs if params else "", seeds]
-        cells = [_cell(Spread.of(own[name]), name) for name in columns]
+        others = {"diverged": (own["status"] == "diverged").sum(), "stopped early": own["max_epochs"].count()}
+        seeds = " ".join([str(len(own)), *(f"({count} {what})" for what, count in others.items() if count)])
+        size = ["counts", ""] if is_count_model(own).all() else [f"{own['params'].iloc[0]:,}", own["epochs"].iloc[0]]
+        facts, cells = [series, *size, seeds], [_cell(own, name) for name in columns]
         rows.append([*([str(fact)] for fact in facts), *cells])
     return Table(["Model", "Parameters", "Epochs", "Seeds", *map(scores.title, columns)], rows, len(rows))
 
 
-def _cell(spread: Spread, score: str) -> list[str]:
-    if score in ("chance", "test_majority_accuracy"):  # of the split, whatever the seed
-        return tables.median_lines(spread, "accuracy")[:1]
-    return tables.median_lines(spread, score)
+def _cell(rows: pd.DataFrame, score: str) -> list[str]:
+    lines = tables.median_lines(Spread.of(rows[score]), score)
+    if score in ("chance", "floor", "test_majority_accuracy"):  # of the split, whatever the seed
+        return lines[:1]
+    return [*lines, "(at floor)"] if score == "test_accuracy" and is_at_floor(rows) else lines
 
 
-def _remarks(frame: pd.DataFrame, score: str, shared: list[str]) -> list[str]:
-    remarks = [UNITS[score]] if score in UNITS and score in frame else []
-    if "test_bits_per_byte" in frame and "word" in set(frame.get("task.tokenizer", ())):
-        remarks.append(
-            "The word tokenizer does not pay for spacing or unknown words, so its bits per byte are too low."
-        )
-    if "test_loss" in frame and (frame["test_loss"] == float("inf")).any():
-        remarks.append("An infinite loss means that the model gives the test text zero probability.")
+def _remarks(frame: pd.DataFrame, score: str) -> list[str]:
+    found = [text for name, text in UNITS.items() if name == leading_score(frame) and has(frame, name)]
+    if has(frame, "test_bits_per_byte") and "word" in set(frame.get("task.tokenizer", ())):
+        found.append("The word tokenizer does not pay for spacing or unknown words, so its bits per byte are too low.")
+    if (frame["test_loss"] == float("inf")).any():
+        found.append("An infinite loss means that the model gives the test text zero probability.")
     if cut := int(frame.filter(like="_cut_texts").sum(axis=1).max()):
-        remarks.append(f"Up to {cut:,} of the texts were cut to fit the context.")
-    return remarks + [f"Every run has {', '.join(shared)}."] * bool(shared)
+        found.append(f"Up to {cut:,} of the texts were cut to fit the context.")
+    return found + remarks(frame, score)
 
 
 def confusions(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -141,8 +104,15 @@ def confusions(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
 def confusion_table(matrices: dict[str, pd.DataFrame]) -> Table:
     labels = list(dict.fromkeys(label for matrix in matrices.values() for label in matrix))
     rows = [
-        [series * (i == 0), label, *matrix.reindex(labels, columns=labels, fill_value=0).loc[label]]
+        ["" if i else series, label, *matrix.reindex(labels, columns=labels, fill_value=0).loc[label]]
         for series, matrix in matrices.items()
         for i, label in enumerate(labels)
     ]
     return Table.of(["Model", "True class", *labels], rows, len(labels))
+
+
+def mistake_table(matrices: dict[str, pd.DataFrame]) -> Table:
+    counts = file_figures.confusion_counts(matrices).query("true != given")
+    commonest = counts.sort_values("count", ascending=False, kind="stable").groupby("series").head(MAX_CLASSES)
+    rows = [row for series in matrices for row in commonest[commonest["series"] == series].to_numpy()]
+    return Table.of(["Model", "True class", "Class given", "Texts"], rows, MAX_CLASSES)

@@ -8,7 +8,7 @@ import functools
 from pathlib import Path
 
 # Departures from the defaults that still describe what the paper ran.
-FAITHFUL = ("precision=", "fast=", "task.decoys=replayed")
+FAITHFUL = ("precision=", "fast=", "evaluate_every=", "task.decoys=replayed")
 
 
 @functools.cache

@@ -19,7 +19,8 @@ MAX_NAMED = 5  # runs whose copies disagree
 
 def load_results(*paths: str | os.PathLike[str]) -> pd.DataFrame:
     """From folders of runs, or results.csv files. `attrs["warnings"]` names what could not be read or is in doubt."""
-    frames, runs, passed_over = [], [], []
+    frames, runs = [], []
+    passed_over: list[tuple[Path, pd.DataFrame]] = []
     warnings: list[str] = []
     named = sorted({Path(each).expanduser().resolve() for each in paths})
     for path in named:

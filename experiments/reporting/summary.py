@@ -6,14 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from experiments.common.scores import headline
+from experiments.common.scores import HEADLINES, headline
+from experiments.common.terminal import spans
 from experiments.reporting import paper
-from experiments.reporting.results_file import CELL, NAMED
-from experiments.spec.settings import SIZES, spelt
+from experiments.reporting.labels import spelt_out
+from experiments.reporting.results_file import CELL, variant_words
+from experiments.spec.settings import SIZES
 
 SOLVED = 0.9
 RESAMPLES = 2000
-MODEL_ORDER = ("gpt", "rnn", "lstm", "gru", "ffn", "attention_rnn", "mingru")  # any others follow
+PAPER_TABLES = {("addition", "full"): "1", ("addition", "half"): "2"}
 
 
 @dataclass(frozen=True)
@@ -59,47 +61,65 @@ def _middle_95(values: np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
+def has(frame: pd.DataFrame, name: str) -> bool:
+    return name in frame and bool(frame[name].notna().any())
+
+
 def leading_score(frame: pd.DataFrame) -> str:
-    return headline(frame.dropna(axis=1, how="all").columns)
+    return headline([name for name in HEADLINES if has(frame, name)])
 
 
-def setting_columns(frame: pd.DataFrame) -> list[str]:
-    derived = (*NAMED, "series", "rank", "line", "place", "reason")
-    return [name for name in frame if name not in derived and not name.startswith(("train_", "validation_", "test_"))]
-
-
-def labelled(results: pd.DataFrame, by: Iterable[str] = ()) -> pd.DataFrame:
-    """Each seed once, in the paper's order, with a `series` that tells apart all that must not be averaged."""
-    frame = results.drop_duplicates(["cell", "seed", "epochs", *by]).reset_index(drop=True)
-    frame["size"] = frame["size"].astype(str)
-    frame["variant"] = frame["variant"].fillna("")
-    settings = [name for name in setting_columns(frame) if name not in by]
-    for _, rows in frame.groupby([*CELL, "variant"]):
-        if rows.groupby("epochs")["cell"].nunique().max() > 1:  # a default or a plug-in's code changed between them
-            differing = [name for name in settings if rows[name].nunique(dropna=False) > 1]
-            if rows.groupby(differing or "model", dropna=False)["cell"].nunique().max() > 1:
-                differing.append("cell")
-            extra = rows[differing].apply(lambda row: " ".join(f"{k}={spelt(v)}" for k, v in row.items()), axis=1)
-            frame.loc[rows.index, "variant"] = (rows["variant"] + " " + extra).str.strip()
-    protocol = "protocol=" + frame["protocol"] + " " if frame["protocol"].nunique() > 1 else ""
-    frame["series"] = (frame["model"].str.upper() + " " + protocol + frame["variant"]).str.strip()
-    rank = {model: i for i, model in enumerate(MODEL_ORDER)}
-    frame["rank"] = frame["model"].map(rank).fillna(len(rank))
-    return frame.sort_values(["rank", "series", "n", "seed", "epochs"])
+def curve_points(frame: pd.DataFrame, score: str) -> pd.DataFrame:
+    """A row for each point of each run's curve. One that stopped early keeps its last score while the others go on."""
+    values = frame["test_curve"].str.split()
+    epochs = [
+        given.split() if given and own else range(last - len(own) + 1, last + 1)
+        for given, own, last in zip(frame["curve_epochs"], values, frame["_reached"], strict=True)
+    ]
+    points = frame[["cell", "seed"]].assign(epochs=epochs, **{score: values}).explode(["epochs", score]).dropna()
+    points = points.astype({"epochs": float, score: float}).drop_duplicates(["cell", "seed", "epochs"])
+    stopped = frame.loc[frame["max_epochs"].notna(), ["cell", "seed"]].drop_duplicates()
+    ends = points.sort_values("epochs").drop_duplicates(["cell", "seed"], keep="last").merge(stopped)
+    later = ends.merge(points[["cell", "epochs"]].drop_duplicates(), on="cell", suffixes=("_last", ""))
+    later = later.loc[later["epochs"] > later["epochs_last"], points.columns]
+    return pd.concat([points, later]).sort_values("epochs", kind="stable", ignore_index=True)
 
 
 def published(rows: pd.DataFrame) -> tuple[float, float] | None:
     """The paper's accuracies for the cell and epoch count of these rows."""
     first = rows.iloc[0]
+    if first["tuned"] or first["_words"].keys() - {"protocol", *variant_words(first["variant"])}:
+        return None  # or a default has changed, and either cell may be the paper's
     task, protocol, model, size, n = (first[name] for name in CELL)
     return paper.accuracies(task, protocol, model, size, int(n), int(first["epochs"]), first["variant"])
 
 
 def section_title(rows: pd.DataFrame) -> str:
-    task, size = rows["task"].iloc[0].replace("_", " ").capitalize(), rows["size"].iloc[0]
+    task, size = rows["task"].iloc[0].replace("_", " ").capitalize().replace("Mqar", "MQAR"), rows["size"].iloc[0]
     if size in SIZES:
-        return f"{task}: {size}-size models ({SIZES[size]:,} parameters)"
-    return f"{task}: models of {int(size):,} parameters" if size.isdecimal() else f"{task}: models sized by hand"
+        models = f"{size}-size models ({SIZES[size]:,} parameters)"
+    else:
+        models = f"models of {int(size):,} parameters" if size.isdecimal() else "models sized by hand"
+    return f"{task}: {models}{tested_at(rows)}"
+
+
+def tested_at(rows: pd.DataFrame) -> str:
+    """The end of a title, where tests are at another length than training."""
+    if not has(rows, "task.test_n"):
+        return ""
+    lengths = spans(set(rows["task.test_n"].dropna().astype(int)))
+    return f", {'some ' if rows['task.test_n'].isna().any() else ''}tested at n = {lengths}"
+
+
+def figure_title(title: str, rows: pd.DataFrame) -> str:
+    """With the task's settings that no label gives, since a figure travels without its caption."""
+    words = {k: v for k, v in shared_words(rows).items() if k.startswith("task.") and k != "task.test_n"}
+    return f"{title}\n{spelt_out(words)}".strip()
+
+
+def shared_words(rows: pd.DataFrame) -> dict[str, str]:
+    first = rows["_shared"].iloc[0]
+    return {name: value for name, value in first.items() if all(own.get(name) == value for own in rows["_shared"])}
 
 
 def ordered_sizes(sizes: Iterable[str]) -> list[str]:

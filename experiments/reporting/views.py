@@ -1,115 +1,183 @@
-"""A score against any setting, with any other in the legend."""
+"""Any scores against any setting, with any other in the legend."""
 
 import re
+from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import NullFormatter, NullLocator
 
+from experiments.common import scores
 from experiments.common.errors import UserError, nearest
-from experiments.reporting.drawing import add_legend, draw_seeds, score_panels, seed_key, some, styles_of
-from experiments.reporting.figures import N_LABEL
+from experiments.reporting import drawing
+from experiments.reporting.arranging import COSTS, MEASURES, arranged, is_number
+from experiments.reporting.drawing import plain
+from experiments.reporting.figures import length_label
+from experiments.reporting.labels import labelled, natural, setting_columns, spellings, spelt_out
+from experiments.reporting.numbers import by_seed
 from experiments.reporting.results_file import CELL
-from experiments.reporting.summary import labelled, leading_score, setting_columns
-from experiments.spec.settings import SIZES, spelt
+from experiments.reporting.styles import Palette, ramp
+from experiments.reporting.summary import curve_points, figure_title, has, leading_score, tested_at
+from experiments.reporting.tables import Table, score_lines
 
+Scores = str | Sequence[str] | None
 ALIASES = {"compute": "train_flops", "precision": "precision_setting"}
-LABELS = {"n": N_LABEL, "train_flops": "Training compute (FLOPs)", "tested_n": "Length in testing, n"}
-COSTS = ("train_flops", "train_seconds")
+LABELS = {
+    "epochs": "Epochs",
+    "lr": "Learning rate",
+    "params": "Parameters",
+    "state_size": "State size (numbers carried)",
+    "task.test_n": "Length in testing, n",
+    "tested_n": "Length in testing, n",
+    "train_flops": "Training compute (FLOPs)",
+}
 
 
-def setting_figure(results: pd.DataFrame, x: str, legend: str = "model", score: str | None = None) -> Figure:
-    """`x` is a column of the results, or `compute`. Whatever else differs gets panels: only seeds are averaged.
+def setting_figure(results: pd.DataFrame, x: str, legend: str = "model", score: Scores = None) -> Figure:
+    """`x` is a column of the results, or `compute`. What else differs gets lines or panels: only seeds are averaged.
 
-    `score` is by default the test accuracy, or bits per byte on text.
+    `score` is one name or several: by default the test accuracy, or bits per byte on text.
     """
     frame = labelled(results, by=["tested_n"] if "tested_n" in results else [])
+    return draw_setting(frame, Palette(frame), x, legend, score)
+
+
+def draw_setting(frame: pd.DataFrame, palette: Palette, x: str, legend: str = "model", score: Scores = None) -> Figure:
     x, legend = _column(frame, x), _column(frame, legend)
-    frame = frame.dropna(subset=[x])
-    score = score or leading_score(frame)
-    if score not in frame:
-        raise UserError(f"{score} is not a score of these runs. {nearest(score, frame.filter(regex='^(test|val)'))}")
-    if frame[score].notna().any():  # leaves out the tasks that are scored otherwise
-        frame = frame[frame.groupby("task")[score].transform("count") > 0]
-    names = frame[legend].map(lambda value: str(value).upper() if legend == "model" else _named(legend, value))
-    if x in COSTS and legend != "size" and frame["size"].nunique() > 1:  # a line is one model, trained for longer
-        names = names + " size=" + frame["size"]
-    frame = frame.assign(line=names, place=_places(frame, x))
-    apart = _what_else_differs(frame, x)
-    panels = dict(list(frame.groupby(lambda i: " ".join(_named(k, frame.at[i, k]) for k in apart), sort=False)))
-    titles = some(list(panels))
-    shared = ", ".join(
-        _named(k, frame[k].iloc[0]) for k in (*CELL, "epochs") if frame[k].nunique() == 1 and k != legend
-    )
-    figure, all_axes = score_panels(shared, titles, LABELS.get(x, x), score)
-    styles = styles_of(frame["line"])
-    ticks = frame.groupby("place")[x].first()
-    for title, axes in zip(titles, all_axes, strict=True):
-        for line, rows in panels[title].groupby("line", sort=False):
-            draw_seeds(axes, rows["place"], rows[score], styles[line])
-        if _is_wide(frame, x):
-            axes.set_xscale("log")
-        elif len(ticks) <= 12 and x not in COSTS:
-            axes.set_xticks(ticks.index, [shown_value(value).replace("$", r"\$") for value in ticks])
-            axes.xaxis.set_minor_locator(NullLocator())
-        if len(ticks) > 1:
-            axes.update_datalim([(ticks.index[0], 0), (ticks.index[-1], 0)], updatey=False)  # alike in every panel
-            axes.autoscale(axis="x")
-    add_legend(figure, styles, seed_key())
+    frame, names = scored(frame, x, score)
+    frame = arranged(frame, x, legend)
+    styles = palette.styles(frame, "_line") if legend == "model" else ramp(sorted(set(frame["_line"]), key=natural))
+    units: dict[str, list[str]] = {}
+    for name in names:
+        units.setdefault(scores.unit(name), []).append(name)
+    titles = sorted(set(frame["_panel"]), key=natural)
+    panels = drawing.some([(title, alike) for title in titles for alike in units.values()])
+    x_label = length_label(frame) if x == "n" else LABELS.get(x, x)
+    figure, all_axes = drawing.score_panels(_title(frame, x, legend), panels, x_label, len(styles))
+    points = {name: _curves(frame, name) if x == "epochs" else frame for name in names}
+    keys: drawing.Keys = {}
+    for (title, alike), axes in zip(panels, all_axes, strict=True):
+        is_wide = _set_axis(axes, pd.concat(points.values()), x)
+        for i, name in enumerate(reversed(alike)):
+            dashes = drawing.score_dashes(i) if len(alike) > 1 else {}
+            if dashes:
+                keys[scores.phrase(name)] = drawing.score_key(i)
+            for line, rows in points[name][points[name]["_panel"] == title].groupby("_line", sort=False):
+                drawn = drawing.draw_seeds(axes, rows, "_place", name, styles[line] | dashes)
+                if not (is_wide or x in (*COSTS, *MEASURES, "model")):
+                    drawing.nudge(axes, drawn, list(styles).index(line), len(styles))
+        for name in alike:
+            drawing.draw_floors(axes, frame[frame["_panel"] == title], "_place", name, keys)
+    if len(names) > len(units):
+        styles = {line: style | {"linestyle": ""} for line, style in styles.items()}
+    drawing.add_legend(figure, styles, keys | drawing.seed_key())
+    figure.numbers = pd.concat(_numbers(rows, x, name) for name, rows in points.items())
     return figure
 
 
-def by_length(results: pd.DataFrame, score: str = "accuracy") -> pd.DataFrame:
+def setting_table(frame: pd.DataFrame, x: str, legend: str = "model", score: Scores = None) -> Table:
+    """A row for each point of that figure."""
+    x, legend = _column(frame, x), _column(frame, legend)
+    frame, names = scored(frame, x, score)
+    frame = arranged(frame, x, legend)
+    has_panels = frame["_panel"].nunique() > 1
+    rows: list[list[Sequence[str]]] = []
+    for panel in sorted(set(frame["_panel"]), key=natural):
+        for line, own in frame[frame["_panel"] == panel].groupby("_line", sort=False):
+            for (place, _), seeds in own.groupby(["_place", "cell"]):
+                at = f"{place:,.6g}" if x in COSTS else spellings(seeds, x).iloc[0]
+                facts = [*([panel] if has_panels else []), str(line), at, str(len(seeds))]
+                rows.append([*([fact] for fact in facts), *(score_lines(seeds, name) for name in names)])
+    header = [*(["Panel"] if has_panels else []), "Series", LABELS.get(x, x), "Seeds"]
+    return Table([*header, *map(drawing.axis_label, names)], rows, max(1, len(rows)))
+
+
+def scored(frame: pd.DataFrame, x: str, score: Scores) -> tuple[pd.DataFrame, list[str]]:
+    """The rows that a figure can show, and the names of its scores."""
+    if x == "task.test_n":
+        frame = frame.assign(**{x: frame[x].fillna(frame["n"])})
+    frame = frame.dropna(subset=ALIASES.get(x, x))
+    names = score_names(frame, score) or [leading_score(frame)]
+    is_scored = frame[names].notna().any(axis=1).groupby(frame["task"]).transform("any")
+    return frame[is_scored] if is_scored.any() else frame, names  # without the tasks that are scored otherwise
+
+
+def score_names(frame: pd.DataFrame, score: Scores) -> list[str]:
+    """The columns of the scores that were asked for."""
+    known = [name for name in frame if is_number(frame[name]) and has(frame, name)]
+    asked = re.findall(r"[^\s,]+", score) if isinstance(score, str) else list(score or ())
+    all_diverged = (frame["status"] == "diverged").all()
+    for name in asked:
+        if scores.column(name) not in (frame if all_diverged else known):
+            offered = [name for name in known if re.match("(train|validation|test)_|solved_step", name)]
+            offered += ["target_accuracy"] if "test_digit_accuracy" in known else []
+            raise UserError(f"{name} is not a score of these runs. {nearest(name, offered)}")
+    return list(dict.fromkeys(map(scores.column, asked)))
+
+
+def by_length(frame: pd.DataFrame, score: str = "accuracy") -> pd.DataFrame:
     """For runs that were tested at several lengths: a row for each, with its `tested_n` and its own test score."""
-    columns = {name: int(m[1]) for name in results.columns if (m := re.fullmatch(rf"test_n(\d+)_{score}", name))}
-    parts = [results.assign(tested_n=n, **{f"test_{score}": results[name]}) for name, n in columns.items()]
-    return pd.concat(parts, ignore_index=True).dropna(subset=f"test_{score}") if parts else results.iloc[:0]
+    lengths = [int(match[1]) for name in frame if (match := re.fullmatch(rf"test_n(\d+)_{score}", name))]
+    parts = [
+        frame.assign(tested_n=n, chance=np.nan, floor=frame.get(f"test_n{n}_floor", np.nan))  # the run's are the mix's
+        .assign(**{f"test_{score}": frame[f"test_n{n}_{score}"]})
+        .dropna(subset=f"test_{score}")
+        for n in sorted(lengths)
+    ]
+    return pd.concat(parts, ignore_index=True).sort_values("_rank", kind="stable") if parts else frame.iloc[:0]
 
 
 def _column(frame: pd.DataFrame, name: str) -> str:
-    known = [*CELL, *COSTS, "epochs", "params", *setting_columns(frame)]
+    known = [*CELL, *COSTS, *MEASURES, "epochs", *setting_columns(frame)]
     column = ALIASES.get(name, name)
     if column not in known:
         raise UserError(f"{name} is not a setting of these runs. {nearest(name, [*known, 'compute'])}")
-    if frame[column].isna().all():
+    if not has(frame, column):
         raise UserError(f"none of these runs has a value for {name}. Choose another setting.")
     return column
 
 
-def shown_value(value: object) -> str:
-    if isinstance(value, float):
-        return "unset" if pd.isna(value) else f"{value:g}"
-    return str(value).lower() if str(value) in ("True", "False") else spelt(value)
+def _title(frame: pd.DataFrame, x: str, legend: str) -> str:
+    alike = [name for name in (*CELL, "epochs") if frame[name].nunique() == 1 and name not in (x, legend)]
+    title = spelt_out({name: frame[name].iloc[0] for name in alike}, ", ")
+    return figure_title(title if x in ("tested_n", "task.test_n") else (title + tested_at(frame)).lstrip(", "), frame)
 
 
-def _named(name: str, value: object) -> str:
-    return f"{name}={shown_value(value)}"
+def _curves(frame: pd.DataFrame, score: str) -> pd.DataFrame:
+    """Against epochs, a single count would be a single point. The leading score then has its learning curve."""
+    if score != leading_score(frame) or frame["epochs"].nunique() > 1 or (frame["test_curve"] == "").all():
+        return frame
+    cells = frame.drop_duplicates("cell").filter(["cell", "variant", "floor", "chance", "_line", "_panel"])
+    points = cells.merge(curve_points(frame, score))
+    return points.assign(_place=points["epochs"])
 
 
-def _is_number(column: pd.Series) -> bool:
-    return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
+def _set_axis(axes: Axes, frame: pd.DataFrame, x: str) -> bool:
+    """Alike in every panel. Returns whether it is logarithmic."""
+    ticks = frame.drop_duplicates("_place").sort_values("_place")
+    places = ticks["_place"].to_numpy(float)
+    low, high = places[0], places[-1]
+    if is_number(frame[x]) and x not in ("n", "tested_n", "task.test_n") and 0 < 10 * low <= high:
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.set_xlim(low / (high / low) ** 0.05, high * (high / low) ** 0.05)
+        return True
+    gap = min(np.diff(places), default=abs(high) or 1)
+    margin = max(0.3 * gap, 0.06 * (high - low))
+    axes.set_xlim(low - margin, high + margin)
+    axes.locator_params(axis="x", integer=bool((places % 1 == 0).all()), nbins=4)
+    labels = [plain(text, 24) for text in spellings(ticks, x)]
+    is_crowded = (1 + max(map(len, labels))) * (high - low + 2 * margin) > 36 * gap
+    if not is_number(frame[x]) or not (is_crowded or x in COSTS):
+        axes.set_xticks(places, labels, rotation=90 if is_crowded else 0)
+        axes.xaxis.set_minor_locator(NullLocator())
+    return False
 
 
-def _is_wide(frame: pd.DataFrame, x: str) -> bool:
-    return _is_number(frame[x]) and x not in ("n", "tested_n") and 0 < 10 * frame[x].min() <= frame[x].max()
-
-
-def _places(frame: pd.DataFrame, x: str) -> pd.Series:
-    if _is_number(frame[x]):
-        return frame.groupby(["cell", "epochs"])[x].transform("median") if x == "train_seconds" else frame[x]
-    shown = frame[x].map(shown_value)
-    order = shown.unique() if x == "model" else sorted(shown.unique(), key=lambda v: (v.zfill(12), v))
-    if x == "size":
-        order = sorted(order, key=lambda size: int(size) if size.isdecimal() else SIZES.get(size, 0))
-    return shown.map({value: i for i, value in enumerate(order)})
-
-
-def _what_else_differs(frame: pd.DataFrame, x: str) -> list[str]:
-    """The fewest settings, taken in order, that leave one cell at each point of each line."""
-    # Costs and counts seldom coincide, so there a point goes by the setting that moves it.
-    point = ["line", "epochs" if x in COSTS else "size" if x == "params" else "place"]
-    apart: list[str] = []
-    for name in (*CELL, "epochs", *setting_columns(frame), "cell"):
-        if frame.groupby([*point, *apart], dropna=False)[name].nunique(dropna=False).max() > 1:
-            apart.append(name)
-    return apart
+def _numbers(rows: pd.DataFrame, x: str, score: str) -> pd.DataFrame:
+    rows = rows.sort_values("_place", kind="stable")
+    rows = rows.assign(_x=rows["_place"] if is_number(rows[x]) else spellings(rows, x))
+    table = by_seed(rows, ["_panel", "_line", "_x"], score).sort_values(["_panel", "_line"], kind="stable")
+    return table.rename(columns={"_panel": "panel", "_line": "series", "_x": x})

@@ -10,7 +10,8 @@ import pytest
 from experiments import UserError, accuracy_figure, learning_curves, load_results
 from experiments.commands import main
 from experiments.reporting import paper, tables
-from experiments.reporting.summary import Spread, labelled
+from experiments.reporting.labels import labelled
+from experiments.reporting.summary import Spread
 from tests.support import GRU, ROOT
 
 NOTE = "=1+1 $_{%&#|<b>é"
@@ -87,13 +88,14 @@ def test_a_report_rebuilds_from_its_csv_alone(report, lab):
         assert (lab.folder / "again" / path.name).read_bytes() == path.read_bytes(), path.name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "flags"), [("paper", []), ("replayed", []), ("gap", []), ("equals", ["--x", "task.equals"])]
 )
 def test_the_published_tables_follow_from_their_csv(name, flags, lab):
     published = ROOT / "results" / name
     lab.run("report", published / "results.csv", *flags, "--out", lab.folder)
-    reported = {path.name for path in published.iterdir() if path.stem not in ("README", "tuning")}
+    reported = {path.name for path in published.iterdir() if path.stem != "README"}
     assert {path.name for path in lab.folder.iterdir()} == reported
     for path in [*lab.folder.glob("*.md"), *lab.folder.glob("*.tex")]:
         assert path.read_text() == (published / path.name).read_text()
@@ -153,7 +155,7 @@ def test_the_papers_values_are_corrected_and_only_for_its_cells():
 def test_figures_show_the_seeds_the_medians_and_the_paper(like_the_paper):
     figure = accuracy_figure(like_the_paper, size=200_000)
     axes, rows = figure.axes[0], like_the_paper.query("epochs == 20")
-    median, published = axes.lines
+    median, published, _floor = axes.lines
     assert median.get_ydata() == pytest.approx(100 * rows.groupby("n")["test_accuracy"].median().to_numpy())
     assert published.get_ydata() == pytest.approx([99.2, 36.13])
     assert len(axes.collections[0].get_offsets()) == 4

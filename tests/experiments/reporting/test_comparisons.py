@@ -1,0 +1,81 @@
+"""What a report says so that a comparison cannot mislead."""
+
+import json
+import re
+
+import pandas as pd
+import pytest
+
+from experiments import write_report
+from experiments.reporting import tables
+from experiments.reporting.labels import labelled
+from tests.experiments.reporting.made_up import cell, results
+
+GRID = "validation_accuracy 0.001:0.3 0.003:0.5 0.01:0.8"
+
+
+@pytest.fixture(autouse=True)
+def undrawn(monkeypatch):
+    """Turning figures into pixels takes most of a report's time, and is tested elsewhere."""
+    monkeypatch.setattr("experiments.reporting.drawing.PaperFigure.savefig", lambda *args, **kwargs: None)
+
+
+def notes(*cells):
+    return {
+        (a, b): (interval, note)
+        for a, b, _, _, interval, note in tables.differences(labelled(results(*cells)), "test_accuracy")
+    }
+
+
+def test_a_difference_at_the_floor_is_no_finding(tmp_path):
+    medians = {"gpt": 0.235, "rnn": 0.21, "gru": 0.3}
+    cells = [cell(model, [mid - 0.001, mid, mid + 0.001], floor=2 / 9, chance=0.001) for model, mid in medians.items()]
+    found = notes(*cells)
+    assert found["GPT", "RNN"] == ("", "no finding: both are at the floor")
+    assert found["GPT", "GRU"] == ("-6.7 to -6.3", "")
+    page = write_report(results(*cells), tmp_path).read_text()
+    assert "their difference is no finding" in page
+    assert "| Floor | Test | 22.2 |" in page
+    assert page.count("at floor") == 2
+
+
+def test_a_tuned_model_beside_an_untuned_one_and_a_rate_at_the_edge(tmp_path):
+    cells = [cell("gru", [0.8, 0.9], {"lr": 0.01}, tuned="edge", tuning=GRID), cell("rnn", [0.4, 0.5])]
+    page = write_report(results(*cells), tmp_path).read_text()
+    assert "tuned models (GRU) with untuned ones (RNN)" in page
+    assert "at the grid's edge, so a better one may lie beyond it: GRU at n = 3" in page
+    assert "](tuning.png)" in page
+    grid = pd.read_csv(tmp_path / "tuning.csv")
+    assert grid[["lr", "mean", "chosen"]].to_numpy().tolist() == [[0.001, 0.3, 0], [0.003, 0.5, 0], [0.01, 0.8, 1]]
+    assert notes(*cells)["RNN", "GRU, tuned"][1] == "only B is tuned"
+
+
+def test_equal_tuning_needs_no_warning_and_the_grids_runs_are_kept(tmp_path):
+    (tmp_path / "tuning.csv").write_text("task,protocol\n")
+    cells = [cell(model, typed={"lr": 0.003}, tuned="yes", tuning=GRID) for model in ("gru", "rnn")]
+    page = write_report(results(*cells), tmp_path).read_text()
+    assert "| GRU (2 epochs) |" in page
+    assert "Every rate was tuned." in page
+    assert not re.search("untuned|edge", page)
+    write_report(results(cell()), tmp_path)
+    assert (tmp_path / "tuning.csv").read_text() == "task,protocol\n"
+    assert not (tmp_path / "tuning.png").exists()
+
+
+def test_one_score_leads_in_figures_tables_and_differences(tmp_path):
+    cells = [cell(m, [0, 0], test_digit_accuracy=v, state_size=s) for m, v, s in (("gru", 0.6, 30), ("gla", 0.9, 200))]
+    write_report(results(*cells), tmp_path, x="state_size", score="target_accuracy")
+    for name in ("figure-by-state_size", "figure-recall-5000"):
+        assert pd.read_csv(tmp_path / f"{name}.csv").set_index("series")["median"].to_dict() == {"GRU": 0.6, "GLA": 0.9}
+    assert "| GLA | 200 | 2 | 90.0 [90.0, 90.0] |" in (tmp_path / "table-by-state_size.md").read_text()
+    assert "| GRU | GLA | 2, 2 | -30.0 |" in (tmp_path / "differences.md").read_text()
+
+
+def test_a_file_under_two_names_has_one_section(tmp_path):
+    on_file = {"task": "classify", "task.digest": "abc", "test_confusion": json.dumps({"a": [1, 0], "b": [0, 1]})}
+    cells = [cell(model, typed={"task.path": name}, **on_file) for model, name in (("gru", "a.csv"), ("rnn", "b.csv"))]
+    other = cell("lstm", typed={"task.path": "a.csv"}, **on_file | {"task.digest": "def"})
+    page = write_report(results(*cells, other), tmp_path).read_text()
+    sections = [re.findall(r"^\| (\w+) \| 5,000", part, re.MULTILINE) for part in page.split("## Classify: a.csv")[1:]]
+    assert sections == [["RNN", "GRU"], ["LSTM"]]
+    assert len(list(tmp_path.glob("table-*.md"))) == 2
