@@ -25,6 +25,8 @@ TINY = {"gpt": "model=gpt model.width=8 model.heads=2 model.layers=1 model.mlp=1
 MIXERS = list(catalog.choices("mixer"))
 DECODERS = ["llama", *MIXERS]
 TINY |= {name: f"model={name} model.width=16 model.heads=2 model.layers=1 model.mlp=16" for name in DECODERS}
+TINY |= {name: f"model={name} model.width=4 model.hidden=8" for name in ("seq2seq", "bahdanau")}
+TINY["transformer"] = "model=transformer model.width=8 model.heads=2 model.layers=1 model.mlp=16"
 EVERY_NETWORK = [*sorted(set(catalog.choices("model")) - {"ngram"}), *MIXERS]
 TINY |= {name: f"model={name} model.width=8 size=3000" for name in EVERY_NETWORK if name not in TINY}
 FEW = "task.examples=256 batch_size=64"  # four steps in an epoch
