@@ -13,7 +13,7 @@ def _build(name, width=16, **settings):
     stored = yaml.safe_load((Path(conf.__file__).parent / "mixer" / f"{name}.yaml").read_text())
     module, _, attribute = stored.pop("_target_").rpartition(".")
     mixer = getattr(importlib.import_module(module), attribute)
-    assert set(stored.pop("meta")["limits"]) <= set(stored)
+    assert set(stored.pop("meta", {}).get("limits", ())) <= set(stored)
     defaults = inspect.signature(mixer).parameters
     assert stored == {key: defaults[key].default for key in stored}
     return mixer(width, **settings)
