@@ -1,10 +1,14 @@
 """Recurrent cells, with the equations, gate order and initialisation of torch's own layers.
 
 They are written out because torch's layers cannot run under `torch.vmap`, and do not take a projected input.
+While they train, `rnn.unrolled` computes the same with a backward pass written by hand.
 """
 
 import torch
 from torch import Tensor, nn
+
+from rnn import steps
+from rnn.unrolled import can_unroll, unroll
 
 State = tuple[Tensor, ...]  # the hidden vector comes first
 
@@ -40,6 +44,9 @@ class Cell(nn.Module):
 
     def forward(self, projected: Tensor, state: State | None = None) -> tuple[list[Tensor], State]:
         """Reads `self.input(x)`, time first: (T, B, gates * hidden) -> T hidden vectors and the final state."""
+        step = self._step_by_hand(projected) if state is None else None
+        if step:
+            return unroll(self, step, projected)
         outputs = []
         # Indexing by time instead of unbinding would make the backward pass quadratic in T.
         for x in projected.unbind(0):
@@ -52,6 +59,17 @@ class Cell(nn.Module):
         if state is None:
             raise ValueError("a recurrent cell needs at least one token")
         return outputs, state
+
+    def _step_by_hand(self, projected: Tensor) -> steps.Step | None:
+        """None for a cell that has been changed in any way, or is being watched."""
+        layer = self.recurrent
+        is_watched = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks
+        if type(self) not in BY_HAND or "update" in vars(self) or type(layer) is not nn.Linear or is_watched:
+            return None
+        if not (self.training and projected.numel() and can_unroll(projected)):
+            return None
+        anywhere, on_cuda = BY_HAND[type(self)]
+        return on_cuda if projected.is_cuda else anywhere
 
 
 class TanhCell(Cell):
@@ -97,3 +115,10 @@ class GRUCell(Cell):
 
     def initialise_to_remember(self, distance: int) -> None:
         self._set_gate_bias(1, chrono_bias(self.hidden, distance))
+
+
+BY_HAND: dict[type[Cell], tuple[steps.Step, steps.Step]] = {
+    TanhCell: (steps.Tanh(), steps.Tanh()),
+    LSTMCell: (steps.LSTM(), steps.CudaLSTM()),
+    GRUCell: (steps.GRU(), steps.CudaGRU()),
+}

@@ -48,10 +48,11 @@ class RecurrentModel(nn.Module):
 
     def step(self, tokens: Tensor, state: list[Any] | None = None, last: int | None = None) -> tuple[Tensor, list[Any]]:
         """Reads more tokens after those that `state` sums up. Returns their logits and the new state."""
+        tokens = tokens.T.contiguous()  # time first
         if self.embedding.num_embeddings < tokens.numel():  # then projecting the whole vocabulary is less work
-            projected = F.embedding(tokens.T, self.cell.input(self.embedding.weight))
+            projected = F.embedding(tokens, self.cell.input(self.embedding.weight))
         else:
-            projected = self.cell.input(self.embed(tokens.T))
+            projected = self.cell.input(self.embed(tokens))
         states, after = self._recur(projected, last, state)
         return self.head(states), after
 
