@@ -24,5 +24,6 @@ class Dropout(nn.Module):
             return F.dropout(x, self.rate)
         words = torch.randint(-(2**63), 2**63 - 1, ((x.numel() + 3) // 4,), device=x.device)
         levels = words.view(torch.int16)[: x.numel()].view(x.shape)
-        keep = levels >= self.dropped - LEVELS // 2
-        return x * keep * (LEVELS / (LEVELS - self.dropped))
+        highest_dropped = self.dropped - LEVELS // 2 - 1
+        keep = levels.clamp(highest_dropped, highest_dropped + 1) - highest_dropped  # 0 or 1: booleans are far slower
+        return x * keep.to(x.dtype) * (LEVELS / (LEVELS - self.dropped))

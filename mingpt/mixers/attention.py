@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from mingpt import cache, fused
 from mingpt.cache import Cache
 from mingpt.dropout import Dropout
+from mingpt.mixing import tail
 from mingpt.parts import initialise
 from mingpt.positions import rotate
 
@@ -50,8 +51,11 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor, last: int | None = None, past: Cache | None = None) -> Tensor:
         """(B, T, C) -> (B, last, C): only the last positions ask a query. `past` is read, and gains these positions."""
+        last = last or x.shape[1]
+        if past is None and self.has_few_queries(x, last):
+            return self.attend_to_inputs(x, last)
         past = [] if past is None else past
-        q, k, v = self.project(x, last or x.shape[1], cache.length(past))
+        q, k, v = self.project(x, last, cache.length(past))
         cache.append(past, k, v)
         return self.attend(q, past)
 
@@ -67,10 +71,10 @@ class Attention(nn.Module):
             weights = self.c_attn.weight.split([width, 2 * shared])
             biases = (None, None) if self.c_attn.bias is None else self.c_attn.bias.split([width, 2 * shared])
             q = F.linear(x[:, -last:].contiguous(), weights[0], biases[0])  # else vmap copies the weights for each row
-            k, v = F.linear(x, weights[1], biases[1]).chunk(2, dim=-1)
+            q, (k, v) = self.by_head(q), self.by_head(F.linear(x, weights[1], biases[1])).chunk(2, dim=2)
         else:
-            q, k, v = self.c_attn(x).split([width, shared, shared], dim=-1)
-        q, k, v = (part.unflatten(-1, (-1, self.head_size)).transpose(1, 2) for part in (q[:, -last:], k, v))
+            q, k, v = self.by_head(self.c_attn(x)).split([self.heads, self.kv_heads, self.kv_heads], dim=2)
+        q, k, v = (part.transpose(1, 2) for part in (tail(q, last), k, v))
         if self.rotary:
             q, k = rotate(q, start + length, self.rope_base), rotate(k, start + length, self.rope_base)
         return q, k, v
@@ -81,10 +85,39 @@ class Attention(nn.Module):
         if not self.is_watched() and self.window is None and fused.is_faster(q, past, dropout):
             mixed = fused.attend(q, *past[0], dropout)
         else:
-            scores = cache.scores(q, past)  # (B, heads, last, T)
-            weights = self.softmax(torch.add(self.mask(scores), scores, alpha=self.head_size**-0.5))
-            mixed = cache.mix(self.attn_dropout(weights).to(q.dtype), past)
+            mixed = cache.mix(self.weigh(cache.scores(q, past)), past)
         return self.c_proj(mixed.transpose(1, 2).flatten(2))
+
+    def has_few_queries(self, x: Tensor, last: int) -> bool:
+        """Whether `attend_to_inputs` gives the same result for less work."""
+        is_plain = type(self) is Attention and type(self.c_attn) is nn.Linear
+        if not is_plain or self.rotary or self.kv_heads < self.heads:
+            return False
+        return last < x.shape[1] and self.heads * last <= min(x.shape[1], x.shape[2] // 2)
+
+    def attend_to_inputs(self, x: Tensor, last: int) -> Tensor:
+        """Forms no keys or values: q . (K x) is (K' q) . x, and a mix of V x is V times the mix of x."""
+        to_query, to_key, to_value = self.c_attn.weight.unflatten(0, (3, self.heads, -1)).unbind(0)
+        # The keys' bias adds the same to each of a query's scores, which the softmax ignores.
+        query_bias, _, value_bias = (None,) * 3 if self.c_attn.bias is None else self.c_attn.bias.chunk(3)
+        q = self.by_head(F.linear(x[:, -last:].contiguous(), to_query.flatten(0, 1), query_bias))
+        x = x.to(q.dtype)
+        sought = torch.einsum("bqhd,hdc->bhqc", q, to_key).flatten(1, 2)  # (B, heads * last, C)
+        weights = self.weigh((x @ sought.mT).mT.unflatten(1, (self.heads, last)))
+        found = (weights.flatten(1, 2) @ x).unflatten(1, (self.heads, last))  # (B, heads, last, C)
+        mixed = torch.einsum("bhqc,hdc->bqhd", found, to_value)
+        if value_bias is not None:  # after dropout, the weights do not sum to 1
+            totals = weights.sum(-1, dtype=q.dtype).mT[..., None]
+            mixed = mixed + totals * self.by_head(value_bias.to(q.dtype))
+        return self.c_proj(mixed.flatten(2))
+
+    def by_head(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (-1, self.head_size))
+
+    def weigh(self, scores: Tensor) -> Tensor:
+        """(B, heads, last, T) -> the same, with each query's weights."""
+        weights = self.softmax(torch.add(self.mask(scores), scores, alpha=self.head_size**-0.5))
+        return self.attn_dropout(weights).to(scores.dtype)
 
     def mask(self, scores: Tensor) -> Tensor:
         """(last, T): minus infinity where a query may not look, and zero elsewhere."""

@@ -35,6 +35,34 @@ def test_every_route_equals_the_definition(window, length, last, settings):
     torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), [x, *mixer.parameters()]) for y in outputs))
 
 
+@pytest.mark.parametrize("bias", [True, False])
+def test_few_queries_need_no_keys_or_values_even_with_dropout(bias):
+    torch.manual_seed(0)
+    mixer, x = Attention(32, dropout=0.3, bias=bias).double(), torch.randn(5, 16, 32, dtype=torch.double)
+    results, flops = [], []
+    for past in (None, []):  # a cache has to be given its keys and values
+        torch.manual_seed(1)
+        with FlopCounterMode(display=False) as counter:
+            y = mixer(x.requires_grad_(), 3, past)
+        results.append((y, torch.autograd.grad(y.sin().sum(), [x, *mixer.parameters()])))
+        flops.append(counter.get_total_flops())
+    torch.testing.assert_close(*results)
+    assert flops[0] < 0.6 * flops[1]
+
+
+@pytest.mark.filterwarnings("error")
+def test_few_queries_stack():
+    torch.manual_seed(0)
+    members, x = [Attention(32) for _ in range(2)], torch.randn(2, 5, 16, 32)
+    weights = torch.func.stack_module_state(members)[0]
+    stacked = torch.vmap(lambda own, rows: torch.func.functional_call(members[0], own, (rows, 3)))(weights, x)
+    alone = members[1](x[1])[:, -3:]
+    (stacked.sin().sum() + alone.sin().sum()).backward()
+    torch.testing.assert_close(stacked[1], alone)
+    for name, weight in members[1].named_parameters():
+        torch.testing.assert_close(weights[name].grad[1], weight.grad)
+
+
 def test_a_long_cache_is_read_in_few_stretches():
     torch.manual_seed(0)
     mixer, x = Attention(16, rotary=True, kv_heads=2).eval(), torch.randn(1, 450, 16)
