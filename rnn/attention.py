@@ -9,6 +9,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from rnn.cells import State
 from rnn.model import GRU
 
 
@@ -31,10 +32,10 @@ class AttentionRNN(GRU):
         self.softmax = nn.Softmax(dim=-1)
         self.combine = nn.Linear(2 * hidden, hidden)
 
-    def _recur(
-        self, projected: Tensor, last: int | None = None, state: list[Any] | None = None
+    def _above(
+        self, outputs: list[Tensor], final: State, last: int | None = None, state: list[Any] | None = None
     ) -> tuple[Tensor, list[Any]]:
-        memory, after = super()._recur(projected, None, state)  # (B, T, hidden)
+        memory, after = super()._above(outputs, final, None, state)  # (B, T, hidden)
         asking, keys = memory[:, -last:] if last else memory, self.key(memory)
         if state:
             memory, keys = (

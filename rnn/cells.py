@@ -6,9 +6,9 @@ While they train, `rnn.unrolled` computes the same with a backward pass written 
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from rnn import steps
-from rnn.unrolled import can_unroll, unroll
+from rnn import one_hot, steps, unrolled
 
 State = tuple[Tensor, ...]  # the hidden vector comes first
 
@@ -16,6 +16,10 @@ State = tuple[Tensor, ...]  # the hidden vector comes first
 def chrono_bias(count: int, distance: int) -> Tensor:
     """Biases for gates that keep a value, with time constants spread evenly up to `distance` (Tallec and Ollivier)."""
     return nn.init.uniform_(torch.empty(count), 1, max(2, distance - 1)).log()
+
+
+def _is_watched(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
 
 
 class Cell(nn.Module):
@@ -46,7 +50,7 @@ class Cell(nn.Module):
         """Reads `self.input(x)`, time first: (T, B, gates * hidden) -> T hidden vectors and the final state."""
         step = self._step_by_hand(projected) if state is None else None
         if step:
-            return unroll(self, step, projected)
+            return unrolled.unroll(self, step, projected, self.recurrent.bias)
         outputs = []
         # Indexing by time instead of unbinding would make the backward pass quadratic in T.
         for x in projected.unbind(0):
@@ -60,13 +64,24 @@ class Cell(nn.Module):
             raise ValueError("a recurrent cell needs at least one token")
         return outputs, state
 
+    def look_up(self, table: Tensor, tokens: Tensor, state: State | None = None) -> tuple[list[Tensor], State]:
+        """The same for tokens (T, B), where `table` holds the projected input of each token in the vocabulary."""
+        step = self._step_by_hand(table) if state is None else None
+        if step is None:
+            return self(F.embedding(tokens, table), state)
+        if isinstance(self, LSTMCell) and one_hot.suits(table, tokens, *self.recurrent.parameters()):
+            return one_hot.lstm(table, tokens, self.recurrent)
+        if not step.only_sums:
+            return unrolled.unroll(self, step, one_hot.embed(tokens, table), self.recurrent.bias)
+        biased = table + self.recurrent.bias.to(table.dtype)  # once for each token, not at each position
+        return unrolled.unroll(self, step, one_hot.embed(tokens, biased), None)
+
     def _step_by_hand(self, projected: Tensor) -> steps.Step | None:
         """None for a cell that has been changed in any way, or is being watched."""
-        layer = self.recurrent
-        is_watched = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks
-        if type(self) not in BY_HAND or "update" in vars(self) or type(layer) is not nn.Linear or is_watched:
+        is_changed = type(self) not in BY_HAND or "update" in vars(self) or type(self.recurrent) is not nn.Linear
+        if is_changed or not self.training or any(_is_watched(module) for module in (self, self.recurrent)):
             return None
-        if not (self.training and projected.numel() and can_unroll(projected)):
+        if not (projected.numel() and unrolled.can_take(projected) and unrolled.can_take(self.recurrent.weight)):
             return None
         anywhere, on_cuda = BY_HAND[type(self)]
         return on_cuda if projected.is_cuda else anywhere

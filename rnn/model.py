@@ -5,9 +5,8 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from rnn.cells import Cell, GRUCell, LSTMCell, SigmoidCell, TanhCell
+from rnn.cells import Cell, GRUCell, LSTMCell, SigmoidCell, State, TanhCell
 
 
 class RecurrentModel(nn.Module):
@@ -37,7 +36,7 @@ class RecurrentModel(nn.Module):
 
     def states(self, x: Tensor) -> Tensor:
         """(B, T, width) -> (B, T, hidden)"""
-        return self._recur(self.cell.input(x.transpose(0, 1)))[0]
+        return self._above(*self.cell(self.cell.input(x.transpose(0, 1))))[0]
 
     def head(self, states: Tensor) -> Tensor:
         return self.output(states)
@@ -49,17 +48,18 @@ class RecurrentModel(nn.Module):
     def step(self, tokens: Tensor, state: list[Any] | None = None, last: int | None = None) -> tuple[Tensor, list[Any]]:
         """Reads more tokens after those that `state` sums up. Returns their logits and the new state."""
         tokens = tokens.T.contiguous()  # time first
+        before = state[0] if state else None
         if self.embedding.num_embeddings < tokens.numel():  # then projecting the whole vocabulary is less work
-            projected = F.embedding(tokens, self.cell.input(self.embedding.weight))
+            outputs, final = self.cell.look_up(self.cell.input(self.embedding.weight), tokens, before)
         else:
-            projected = self.cell.input(self.embed(tokens))
-        states, after = self._recur(projected, last, state)
+            outputs, final = self.cell(self.cell.input(self.embed(tokens)), before)
+        states, after = self._above(outputs, final, last, state)
         return self.head(states), after
 
-    def _recur(
-        self, projected: Tensor, last: int | None = None, state: list[Any] | None = None
+    def _above(
+        self, outputs: list[Tensor], final: State, last: int | None = None, state: list[Any] | None = None
     ) -> tuple[Tensor, list[Any]]:
-        outputs, final = self.cell(projected, state[0] if state else None)
+        """From the first cell's results to the head's input, and the new state."""
         after = [final]
         for i, cell in enumerate(self.upper_cells, 1):
             assert isinstance(cell, Cell)

@@ -14,46 +14,53 @@ from torch import Tensor
 from rnn.steps import Step, Tensors
 
 
-def can_unroll(projected: Tensor) -> bool:
+def can_take(tensor: Tensor) -> bool:
     """Of `torch.func`'s transforms it supports only `vmap`, which hides an axis in each tensor that it wraps."""
     if torch.compiler.is_compiling():
         return False
-    inner = torch.func.debug_unwrap(projected, recurse=False)
-    return inner is projected or (inner.ndim > projected.ndim and can_unroll(inner))
+    inner = torch.func.debug_unwrap(tensor, recurse=False)
+    return inner is tensor or (inner.ndim > tensor.ndim and can_take(inner))
 
 
-def unroll(cell: Any, step: Step, projected: Tensor) -> tuple[list[Tensor], Tensors]:
-    """`cell(projected)`, from a state of zeros."""
-    weight, bias = cell.recurrent.weight.to(projected.dtype), cell.recurrent.bias.to(projected.dtype)
+def unroll(cell: Any, step: Step, projected: Tensor, bias: Tensor | None) -> tuple[list[Tensor], Tensors]:
+    """`cell(projected)`, from a state of zeros. `bias` is the recurrence's, or None if `projected` includes it."""
+    weight, bias = cell.recurrent.weight.to(projected.dtype), None if bias is None else bias.to(projected.dtype)
     *outputs, _ = Unrolled.apply(cell, step, projected, weight, bias)
     return outputs[: len(projected)], tuple(outputs[len(projected) - 1 :])
 
 
-def _members(x: Tensor, weight: Tensor, bias: Tensor) -> Tensors:
+def _members(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
     """-> (K, T, B, G), (K, G, H) and (K, 1, G), where a lone run has K = 1."""
-    return x.reshape(-1, *x.shape[-3:]), weight.reshape(-1, *weight.shape[-2:]), bias.reshape(-1, 1, bias.shape[-1])
+    x, weight = x.reshape(-1, *x.shape[-3:]), weight.reshape(-1, *weight.shape[-2:])
+    return x, weight, None if bias is None else bias.reshape(len(x), 1, -1)
+
+
+def _product(left: Tensor, right: Tensor, plus: Tensor | None = None) -> Tensor:
+    """`left @ right + plus`. Naming `out` keeps autocast from changing the precision."""
+    out = left.new_empty(*left.shape[:2], right.shape[2])
+    if len(out) == 1:
+        torch.mm(left[0], right[0], out=out[0])
+    else:
+        torch.bmm(left, right, out=out)
+    return out if plus is None else out.add_(plus)  # baddbmm is far slower on a CPU in 16 bits
 
 
 class Unrolled(torch.autograd.Function):
-    """Returns the T hidden vectors, the rest of the final state, and what each step keeps for its backward pass.
-
-    Products name their `out`, which keeps autocast from changing their precision.
-    """
+    """Returns the T hidden vectors, the rest of the final state, and what each step keeps for its backward pass."""
 
     @staticmethod
-    def forward(cell: Any, step: Step, projected: Tensor, weight: Tensor, bias: Tensor) -> tuple[Any, ...]:
+    def forward(cell: Any, step: Step, projected: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Any, ...]:
         shape = (*projected.shape[:-3], -1, cell.hidden)
         projected, weight, bias = _members(projected, weight, bias)
         members, _, batch, gates = projected.shape
         state: Tensors = (projected.new_zeros(members, batch, cell.hidden),) * cell.vectors
-        transposed = weight.mT
-        outputs, kept = [], []
+        r = projected.new_zeros(members, batch, gates)
+        if bias is not None:
+            r += bias
+        transposed, outputs, kept = weight.mT, [], []
         for t, x in enumerate(projected.unbind(1)):
-            r = x.new_empty(members, batch, gates)
             if t:
-                torch.baddbmm(bias, state[0], transposed, out=r)
-            else:
-                r.copy_(bias)
+                r = _product(state[0], transposed, bias)
             state, own = step.forward(x, r, state)
             outputs.append(state[0])
             kept.append(own)
@@ -71,7 +78,7 @@ class Unrolled(torch.autograd.Function):
         inputs, saved = ctx.saved_tensors[:3], ctx.saved_tensors[3:]
         if torch.is_grad_enabled():
             return None, None, *_differentiable_backward(ctx.cell, inputs, d_outputs[:-1])
-        projected, weight, _ = _members(*inputs)
+        projected, weight, bias = _members(*inputs)
         members, length, batch, _ = projected.shape
         shape = (members, batch, ctx.cell.hidden)
         outputs, kept = saved[:length], saved[length:]
@@ -85,44 +92,40 @@ class Unrolled(torch.autograd.Function):
             d_direct, *d_rest = ctx.step.backward((d_h, *d_rest), kept[t * each : (t + 1) * each], d_x_now, d_r_now)
             if t:
                 d_h = _product(d_r_now, weight, d_direct)
-                if d_given[t - 1] is not None:
-                    d_h += d_given[t - 1]
+                if (d_output := d_given[t - 1]) is not None:
+                    d_h += d_output
         if length > 1:
             before = torch.cat([h.view(shape) for h in outputs[:-1]], dim=1)  # (K, (T - 1) B, H)
-            d_weight = _product(d_r[:, 1:].flatten(1, 2).mT, before, None)
+            d_weight = _product(d_r[:, 1:].flatten(1, 2).mT, before)
         else:
             d_weight = torch.zeros_like(weight)
-        gradients = d_x, d_weight, d_r.flatten(1, 2).sum(1, dtype=d_r.dtype)
-        return None, None, *(gradient.view(given.shape) for gradient, given in zip(gradients, inputs, strict=True))
+        d_bias = None if bias is None else d_r.flatten(1, 2).sum(1, dtype=d_r.dtype).view(inputs[2].shape)
+        return None, None, d_x.view(inputs[0].shape), d_weight.view(inputs[1].shape), d_bias
 
     @staticmethod
-    def vmap(info: Any, axes: tuple[Any, ...], cell: Any, step: Step, *tensors: Tensor) -> tuple[Any, Any]:
-        stacked = [
-            tensor.expand(info.batch_size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
-            for tensor, axis in zip(tensors, axes[2:], strict=True)
-        ]
-        *outputs, _ = Unrolled.apply(cell, step, *stacked)
+    def vmap(info: Any, axes: tuple[Any, ...], cell: Any, step: Step, *tensors: Tensor | None) -> tuple[Any, Any]:
+        def members_first(tensor: Tensor | None, axis: int | None) -> Tensor | None:
+            if tensor is None:
+                return None
+            return tensor.expand(info.batch_size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
+
+        *outputs, _ = Unrolled.apply(cell, step, *map(members_first, tensors, axes[2:]))
         return (*outputs, None), (*[0] * len(outputs), None)
-
-
-def _product(left: Tensor, right: Tensor, onto: Tensor | None) -> Tensor:
-    if onto is None:
-        return torch.bmm(left, right, out=left.new_empty(*left.shape[:2], right.shape[2]))
-    return torch.baddbmm(onto, left, right, out=onto)
 
 
 def _differentiable_backward(cell: Any, inputs: Tensors, d_outputs: tuple[Any, ...]) -> Tensors:
     """For second derivatives: autograd's own backward pass, over the plain steps."""
 
-    def plain(*tensors: Tensor) -> Tensors:
-        projected, weight, bias = _members(*tensors)
+    def plain(projected: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensors:
+        projected, weight, bias = _members(projected, weight, bias)
         state = (projected.new_zeros(len(weight), projected.shape[2], cell.hidden),) * cell.vectors
         outputs = []
         for x in projected.unbind(1):
-            state = cell.update(x, state[0] @ weight.mT + bias, state)
+            state = cell.update(x, state[0] @ weight.mT + (0 if bias is None else bias), state)
             outputs.append(state[0])
         return *outputs, *state[1:]
 
-    outputs, pull_back = torch.func.vjp(plain, *inputs)[:2]
+    outputs, pull_back = torch.func.vjp(plain, *(part for part in inputs if part is not None))[:2]
     pairs = zip(outputs, d_outputs, strict=True)
-    return pull_back(tuple(torch.zeros_like(y) if d_y is None else d_y.reshape(y.shape) for y, d_y in pairs))
+    gradients = pull_back(tuple(torch.zeros_like(y) if d_y is None else d_y.reshape(y.shape) for y, d_y in pairs))
+    return (*gradients, None) if inputs[2] is None else gradients
