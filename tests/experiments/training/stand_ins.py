@@ -39,7 +39,6 @@ class Tape(TorchDispatchMode):
             self.operations.append((operation, *held, made))
         return result
 
-    @torch.no_grad()
     def replay(self):
         for operation, args, kwargs, result, made in self.operations:
             again = tensors_in(operation(*args, **kwargs))
