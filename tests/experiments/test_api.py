@@ -7,6 +7,8 @@ import sys
 import threading
 
 import lightning as L
+import nbclient
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
@@ -215,3 +217,16 @@ def test_one_early_stopping_serves_each_run_of_a_sweep_afresh(train):
 def test_tune_returns_the_final_runs(lab):
     rows = experiments.tune(*SMALL.split(), *FEW.split(), *GRU.split(), "tune.seeds=1", lr=[1e-6, 0.03], out=lab.folder)
     assert rows[["lr", "seed", "tuned"]].to_numpy().tolist() == [[0.03, 0, "edge"]]
+
+
+@pytest.mark.slow
+def test_the_notebook_trains_plots_and_searches(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    notebook = nbformat.read(ROOT / "examples" / "own_model.ipynb", 4)
+    for cell in notebook.cells:
+        cell.source = cell.source.replace("n_trials=10", "n_trials=2").replace('"epochs": 4', '"epochs": 1')
+    nbclient.NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 2
+    assert "epoch 1/1" in "".join(output.get("text", "") for output in outputs)
+    assert load_results(tmp_path / "runs")["model"].value_counts().to_dict() == {"GatedMean": 6 + 2 + 3, "gru": 6}

@@ -11,7 +11,7 @@ from data import Addition
 from experiments import load_results, load_run, setting_figure
 from experiments.analysis import diagnostics, tuning
 from ngram import FeedForward
-from tests.support import GPT, GRU, ROOT, TINY
+from tests.support import FEW, GPT, GRU, ROOT, TINY
 
 FFN = "model=ffn model.hidden=32 protocol.warmup_steps=0"
 
@@ -29,6 +29,16 @@ def test_tuning_picks_on_validation_and_then_trains_fresh_seeds(lab):
 
 def test_a_best_rate_at_the_edge_warns(lab):
     assert "grid's edge" in lab.run("tune", *lab.words(f"{FFN} epochs=1 lr=1e-5,0.01 tune.seeds=1", "runs")).err
+
+
+def test_lr_tuned_takes_the_chosen_rate_and_its_absence_is_noted(lab):
+    line = f"{FFN} {FEW} epochs=1"
+    assert "Run decoylab tune" in lab.train(f"{line} lr=tuned", status=2).err
+    lab.run("tune", *lab.words(f"{line} lr=1e-5,0.03 tune.seeds=1", "runs"))
+    (chosen,) = lab.records()
+    assert "1 to train, 1 already finished" in lab.train(f"{line} lr=tuned seeds=2").out
+    assert [record.cell.key for record in lab.records()] == [chosen.cell.key] * 2
+    assert "Give lr=tuned" in lab.train(f"{line} protocol=fair").out
 
 
 def test_accuracy_decides_and_loss_breaks_ties():
@@ -121,8 +131,8 @@ def test_the_plug_in_page_works(lab, monkeypatch):
     results = load_results("runs")
     assert set(zip(results["task"], results["model"], strict=True)) == {
         ("addition", "averager"),
-        ("reverse", "averager"),
-        ("reverse", "gru"),
+        ("mirror", "averager"),
+        ("mirror", "narrow"),
     }
     assert {
         record.provenance[0]["pack"] for record in lab.records() if record.cell.settings.task.name == "addition"
