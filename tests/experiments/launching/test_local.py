@@ -1,13 +1,19 @@
 import itertools
 import signal
 import sys
+import threading
+from multiprocessing import Pipe
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import psutil
 import pytest
 import torch
 
+from experiments import UserError
+from experiments.common.events import Ended, Note
 from experiments.config.plan import make_plan
-from experiments.launching import allocation, pool, process
+from experiments.launching import allocation, local, pool, process, worker
 from tests.support import GPT, GRU, PLUGINS, largest_difference, wait_until
 
 
@@ -107,6 +113,63 @@ def test_the_cores_are_shared_out(monkeypatch):
     assert [process.threads_each(options, processes) for processes in (1, 3, 20)] == [8, 2, 1]
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "4")
     assert process.threads_each(options, 2) == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "cores", "free_gb", "expected"),
+    [
+        ("model=gpt,rnn,lstm,gru", 8, 64, 4),
+        ("model=gpt,rnn,lstm,gru", 3, 64, 3),
+        ("model=gpt,rnn,lstm,gru threads=4", 8, 64, 2),
+        ("model=gpt,rnn,lstm,gru", 8, 1.5, 2),
+        (f"{GRU} epochs=1 seeds=2", 8, 64, 1),  # over before a worker could start
+    ],
+)
+def test_a_sweep_takes_the_cores_within_memory(monkeypatch, line, cores, free_gb, expected):
+    monkeypatch.setattr(process, "cores", lambda: cores)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=free_gb * 1e9, total=64e9))
+    plan = make_plan([*line.split(), "accelerator=cpu"])
+    machine = local.Machine(plan.options)
+    assert machine._workers(machine.jobs_for(plan.runs)) == expected
+
+
+class StandIn(pool.Worker):
+    """A thread in place of the process."""
+
+    def __init__(self, is_fit):
+        super().__init__(None, 1, [], b"")
+        self.is_fit = is_fit
+
+    def _start(self):
+        ours, theirs = Pipe()
+        self.processes[ours] = Mock()
+        threading.Thread(target=self._serve, args=(theirs,), daemon=True).start()
+
+    def _serve(self, pipe):
+        if not self.is_fit:
+            pipe.send(worker.Unfit("the driver is too old"))
+            pipe.poll(None)
+            return
+        for job in worker._jobs(pipe):
+            pipe.send(Ended(job.title, job.paths))
+
+
+def test_a_worker_that_cannot_use_its_gpu_hands_its_job_back(tmp_path):
+    jobs, events = make_plan([*GRU.split(), "n=2,3,4", f"out={tmp_path}"]).jobs, []
+    pool.run_pool(jobs, [StandIn(False), StandIn(True)], events.append)
+    assert sorted(event.title for event in events if isinstance(event, Ended)) == [job.title for job in jobs]
+    assert sum(isinstance(event, Note) for event in events) == 1
+    with pytest.raises(UserError, match="the driver is too old"):
+        pool.run_pool(jobs, [StandIn(False), StandIn(False)], events.append)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that cannot use a GPU")
+def test_a_gpu_that_is_listed_but_unusable_gives_one_error_about_the_driver(lab, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    error = lab.train(f"{GRU} accelerator=auto n=2,3", status=2).err
+    assert error.count("error:") == error.count("NVIDIA driver") == 1
+    assert not lab.runs()
 
 
 def test_the_shell_of_an_interactive_step_is_no_rank(monkeypatch):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from experiments import UserError
 from experiments.config.plan import make_plan
 from experiments.launching import sbatch
 from experiments.spec.options import minutes
@@ -60,6 +61,36 @@ def test_the_paper_is_a_few_even_jobs():
     loads = [sum(job.cost for job in share) for share in shares]
     assert (len(shares), sum(map(len, shares))) == (8, 36)
     assert max(loads) < 1.2 * min(loads)
+
+
+def test_gpu_workers_get_memory_and_the_codes_path(lab):
+    text = script(lab, "accelerator=gpu launcher.options.export=NONE")
+    assert "#SBATCH --mem=24G" in text
+    assert "--export=ALL" in text.partition("\nsrun")[2]
+
+
+@pytest.mark.parametrize("option", ["gpus_per_task=1", "gpu_bind=closest"])
+def test_binding_gpus_to_ranks_is_refused(lab, option):
+    line = f"{GRU} launcher=slurm dry_run=true accelerator=gpu devices=2 launcher.options.{option}"
+    assert "hide the GPUs from each other" in lab.train(line, status=2).err
+
+
+def test_several_arrays_share_one_limit_and_a_refusal_names_those_queued(monkeypatch):
+    submitted = []
+
+    def submit_array(shares, options, slurm, given):
+        if len(submitted) == 2:
+            raise UserError("SLURM refused the job: too many")
+        submitted.append((len(shares), slurm.options.get("dependency")))
+        return f"4{len(submitted)}"
+
+    monkeypatch.setattr(sbatch, "_submit_array", submit_array)
+    line = f"{GRU} n=range(2,7) devices=2 launcher=slurm launcher.max_array=2 launcher.max_parallel=1"
+    plan = make_plan(line.split())
+    shares = sbatch.share_out(plan.jobs, plan.options, plan.options.launcher)
+    with pytest.raises(UserError, match="scancel 41 42"):
+        sbatch.submit(shares, plan.options, plan.options.launcher, b"")
+    assert submitted == [(2, None), (2, "afterany:41")]
 
 
 def test_no_sbatch_on_the_path(lab, monkeypatch):

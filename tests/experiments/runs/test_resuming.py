@@ -183,10 +183,10 @@ def test_a_live_process_keeps_its_claim_and_a_dead_one_does_not(lab):
 
 
 @pytest.mark.slow
-def test_the_kill_script():
-    done = subprocess.run(
-        [sys.executable, ROOT / "scripts" / "kill_test.py", "--kills", "2", "epochs=8"], capture_output=True
-    )
+@pytest.mark.parametrize("line", ["", "optimizer=muon protocol=fair callbacks=early_stopping callbacks.patience=99"])
+def test_the_kill_script(line):
+    command = [sys.executable, ROOT / "scripts" / "kill_test.py", "--kills", "2", "epochs=8", *line.split()]
+    done = subprocess.run(command, capture_output=True)
     assert b"The weights equal" in done.stdout, done
 
 

@@ -1,0 +1,83 @@
+"""What a plug-in's YAML files can say, and when its runs are new ones."""
+
+import pytest
+import torch
+
+from experiments import load_run
+from experiments.common import files
+from experiments.config.plan import make_plan
+from experiments.spec import catalog
+from tests.support import FEW
+
+MODELS = """
+import warnings
+
+from torch import nn
+
+from scale_consts import SCALE
+
+
+class First(nn.Module):
+    def __init__(self, vocab_size, activation=None, warns=False):
+        super().__init__()
+        self.table, self.activation, self.warns = nn.Embedding(vocab_size, vocab_size), activation or nn.Tanh(), warns
+
+    def forward(self, tokens, last=None):
+        if self.warns:
+            warnings.warn("the table is small")
+        return SCALE * self.activation(self.table(tokens))[:, -(last or 0) :]
+
+
+class Second(First):
+    pass
+"""
+
+
+@pytest.fixture
+def plug_in(tmp_path):
+    def write(contents):
+        files.write_all(tmp_path / "mine", contents)
+        return f"plugins={tmp_path / 'mine'}"
+
+    write({"scale_models.py": MODELS, "scale_consts.py": "SCALE = 1\n"})
+    return write
+
+
+@pytest.mark.parametrize(
+    "written", ["defaults: [gpt]\n", catalog.locate("model", "gpt").read_text()], ids=["heir", "copy"]
+)
+@pytest.mark.parametrize("protocol", catalog.choices("protocol"))
+def test_an_unchanged_variant_has_the_settings_of_gpt(plug_in, written, protocol):
+    words = ["model=gpt,twin", f"protocol={protocol}", "size=full", plug_in({"model/twin.yaml": written})]
+    gpt, twin = (job.cell.settings.flat() for job in make_plan(words).jobs)
+    assert twin | {"model": "gpt"} == gpt
+
+
+def test_an_unchanged_variant_trains_to_the_same_weights(lab, plug_in):
+    lab.train(f"model=gpt,twin epochs=1 {FEW}", plug_in({"model/twin.yaml": "defaults: [gpt]\n"}))
+    gpt, twin = lab.records()
+    assert gpt.results[0].weights_sha256 == twin.results[0].weights_sha256
+
+
+def test_a_nested_target_is_built(lab, plug_in):
+    written = "_target_: scale_models.First\nactivation: {_target_: torch.nn.LeakyReLU, negative_slope: 0.3}\n"
+    lab.train(f"model=mine epochs=1 {FEW} model.activation.negative_slope=0.5", plug_in({"model/mine.yaml": written}))
+    assert load_run(lab.runs()[0].path).model.activation(torch.tensor(-1.0)) == -0.5
+
+
+@pytest.mark.parametrize(
+    "edit", [{"scale_consts.py": "SCALE = 2\n"}, {"model/mine.yaml": "_target_: scale_models.Second\n"}]
+)
+def test_an_edit_anywhere_in_its_code_makes_a_new_run(lab, plug_in, edit):
+    line, folder = f"model=mine epochs=1 {FEW}", plug_in({"model/mine.yaml": "_target_: scale_models.First\n"})
+    lab.train(line, folder)
+    assert "1 already finished" in lab.train(line, plug_in({"unrelated.py": "x = 1\n"})).out
+    assert "already finished" not in lab.train(line, plug_in(edit)).out
+    first, second = (record.results[0].weights_sha256 for record in lab.records())
+    assert (first != second) == ("scale_consts.py" in edit)
+
+
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_its_warning_is_shown_once(lab, plug_in, workers):
+    folder = plug_in({"model/mine.yaml": "_target_: scale_models.First\nwarns: true\n"})
+    assert lab.train(f"model=mine seeds=2 workers={workers} {FEW}", folder).err.count("the table is small") == 1

@@ -1,0 +1,34 @@
+"""A command imports only what it uses."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import FEW, GRU, ROOT, SMALL
+
+FOR_TEXT_AND_SHEETS = {"tokenizers", "huggingface_hub", "transformers", "safetensors", "openpyxl", "ftfy"}
+# Refusing them shows that nothing needs them, even where another library would look for one.
+PROGRAM = """
+import sys
+sys.modules.update(dict.fromkeys(sys.argv[1].split()))
+from experiments.commands import main
+sys.exit(main(sys.argv[2:]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "absent"),
+    [
+        (f"train {GRU} {SMALL} {FEW}", FOR_TEXT_AND_SHEETS),
+        ("train --help", {"torch", "lightning", "pandas"}),
+        ("scorecard --help", {"torch", "lightning", "pandas"}),
+        (f"report {ROOT / 'results/replayed/results.csv'} --out report", {*FOR_TEXT_AND_SHEETS, "torch", "lightning"}),
+    ],
+    ids=["train", "help", "scorecard help", "report"],
+)
+def test_a_command_runs_without(tmp_path, monkeypatch, line, absent):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    command = [sys.executable, "-c", PROGRAM, " ".join(absent), *line.split()]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (0, "")

@@ -1,0 +1,119 @@
+"""A model that reads its own future is refused, and an honest one never is."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from experiments import UserError, train
+from tests.support import FIXTURES
+
+TINY = {"task": "copy", "n": 6, "epochs": 1, "batch_size": 32, "accelerator": "cpu", "lr": 0.01}
+TINY |= {"task.examples": 64, "protocol.evaluated": 32, "model.width": 8, "model.heads": 2, "model.mlp": 8}
+
+
+class Honest(nn.Module):
+    """Dropout, noise, and an FFT in 32 bits whose rounding does depend on later tokens."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.filter, self.drop = nn.Parameter(torch.randn(64, width)), nn.Dropout(0.5)
+
+    def forward(self, x):
+        length = x.shape[1]
+        spectra = (torch.fft.rfft(part.float(), 2 * length, dim=-2) for part in (x, self.filter[:length]))
+        y = torch.fft.irfft(next(spectra) * next(spectra), dim=-2)[:, :length]
+        return self.drop(y) + 0.1 * torch.randn_like(y) * self.training
+
+
+class Slip(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.linear = nn.Linear(width, width)
+
+
+def next_position(x):
+    return F.pad(x[:, 1:], (0, 0, 0, 1))
+
+
+class OneAhead(Slip):
+    def forward(self, x):
+        return self.linear(x + next_position(x))
+
+
+class Faint(Slip):
+    def forward(self, x):
+        return self.linear(x + 1e-4 * next_position(x))
+
+
+class OnlyOnePlace(Slip):
+    def forward(self, x):
+        return self.linear(x + next_position(x) * (torch.arange(x.shape[1]) == 9)[:, None])
+
+
+class OverTime(Slip):
+    def forward(self, x):
+        return self.linear(x - x.mean(1, keepdim=True))
+
+
+class OnlyInEvaluation(Slip):
+    def forward(self, x):
+        return self.linear(x if self.training else x + next_position(x))
+
+
+class BatchNormed(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(width)
+
+    def forward(self, x):
+        return self.norm(x.mT).mT
+
+
+class Opening(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.gate = nn.Parameter(torch.zeros(width))
+
+    def forward(self, x):
+        return self.gate * next_position(x)
+
+
+@pytest.mark.parametrize(
+    ("mixer", "expected"),
+    [
+        (OneAhead, r"in h\.0\.attn \(OneAhead\), the output at position 0 depends on the tokens from position 1 on"),
+        (Faint, r"\(Faint\)"),
+        (OnlyOnePlace, "position 9 depends on the tokens from position 10 on"),
+        (OverTime, r"\(OverTime\)"),
+        (OnlyInEvaluation, r"\(OnlyInEvaluation\)"),
+        (BatchNormed, r"\(BatchNormed\).*in training mode"),
+    ],
+)
+def test_a_leak_is_refused_before_anything_is_written(tmp_path, mixer, expected):
+    with pytest.raises(UserError, match=f"reads its own future.*{expected}"):
+        train(model=mixer, out=tmp_path / "runs", **TINY)
+    assert not (tmp_path / "runs").exists()
+
+
+def test_the_layer_of_a_hybrid_is_named(tmp_path):
+    with pytest.raises(UserError, match=r"h\.1\.attn \(OneAhead\)"):
+        train(out=tmp_path, **TINY | {"model.mixers": ["attention", OneAhead]})
+
+
+def test_a_leak_that_opens_in_training_fails_the_run(lab):
+    with pytest.raises(UserError, match=r"after training, model=Opening reads its own future"):
+        train(model=Opening, out=lab.folder / "runs", **TINY)
+    assert [(record.status, record.results) for record in lab.records()] == [("failed", [])]
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+def test_dropout_and_rounding_raise_no_alarm(tmp_path, precision):
+    assert train(model=Honest, out=tmp_path, precision=precision, **TINY)["status"].tolist() == ["finished"]
+
+
+def test_unmasked_linear_attention_in_a_plug_in(lab):
+    line = "model=peeking task=recall n=3 size=30000 lr=0.01 epochs=8"
+    error = lab.train(line, f"plugins={FIXTURES / 'leaky'}", status=2).err
+    assert "reads its own future" in error
+    assert "h.0.attn (Unmasked)" in error
