@@ -26,9 +26,11 @@ class Batches:
         training: bool = False,
         shuffle: bool = False,
         device: torch.device | str = "cpu",
+        most: int | None = None,
     ) -> None:
         self.task, self.split, self.training, self.shuffle = task, split, training, shuffle
         self.size = (task.splits if training else getattr(task, "evaluated", task.splits))[split]
+        self.size = min(self.size, most or self.size)
         self.batch_size = min(batch_size, self.size)
         self.steps = math.ceil(self.size / self.batch_size)
         self.seeds = torch.tensor(list(seeds), device=device)

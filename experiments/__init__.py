@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from experiments.common.errors import UserError
 
 if TYPE_CHECKING:
-    from experiments.api import train, tune
+    from experiments.api import scorecard, train, tune
     from experiments.items.workflow import draft_items
     from experiments.language.models import load_model
     from experiments.reporting.figures import accuracy_figure, learning_curves
@@ -24,6 +24,7 @@ __all__ = [
     "load_model",
     "load_results",
     "load_run",
+    "scorecard",
     "setting_figure",
     "train",
     "tune",
@@ -34,6 +35,7 @@ __all__ = [
 _HOMES = {
     "train": "api",
     "tune": "api",
+    "scorecard": "api",
     "LoadedRun": "runs.loading",
     "load_run": "runs.loading",
     "draft_items": "items.workflow",

@@ -13,8 +13,9 @@ from experiments.analysis import tuning
 from experiments.common.errors import UserError
 from experiments.common.notices import plain_warnings
 from experiments.common.terminal import warn
+from experiments.config.checking import checked
 from experiments.config.overrides import HYDRA_PATHS, Line, Typed, read, single
-from experiments.config.plan import make_plan, read_experiment, tuning_defaults
+from experiments.config.plan import make_plan, options_of, read_experiment, tuning_defaults
 from experiments.launching import allocation
 from experiments.launching.executor import execute
 from experiments.runs.jobs import Plan
@@ -23,12 +24,18 @@ from experiments.runs.problems import Problem, problems_of
 if TYPE_CHECKING:
     import pandas as pd
 
+    from experiments.analysis.scorecard.report import Scorecard
+
 
 @dataclass(frozen=True)
 class Outcome:
     plan: Plan
     problems: list[Problem]
     report: Path | None = None
+
+    @property
+    def failures(self) -> list[Problem]:
+        return [problem for problem in self.problems if not problem.has_diverged]
 
 
 def train(*overrides: str, **settings: Any) -> "pd.DataFrame":
@@ -45,6 +52,17 @@ def tune(*overrides: str, **settings: Any) -> "pd.DataFrame":
     """What `decoylab tune` does. It takes what `train` takes, and returns the rows of the runs at the chosen rates."""
     with _as_found():
         return _rows(carry_out(read(overrides, settings), tunes=True))
+
+
+def scorecard(*overrides: str, **settings: Any) -> "pd.DataFrame":
+    """What `decoylab scorecard` does, as in `scorecard(model=MyMixer)`. Returns its models' rows of scorecard.csv."""
+    from experiments.analysis.scorecard.cards import shipped_cards
+
+    with _as_found():
+        result = scored(read(overrides, settings))
+    if isinstance(result, Outcome):
+        raise UserError("\n".join(problem.text for problem in result.failures))
+    return shipped_cards()[:0] if result is None else result.cards
 
 
 @contextlib.contextmanager
@@ -64,8 +82,8 @@ def _rows(outcome: Outcome | None) -> "pd.DataFrame":
 
     if outcome is None:
         return results_of([])
-    if failed := [problem.text for problem in outcome.problems if not problem.has_diverged]:
-        raise UserError("\n".join(failed))
+    if outcome.failures:
+        raise UserError("\n".join(problem.text for problem in outcome.failures))
     for problem in outcome.problems:
         warn(problem.text)
     return results_of(outcome.plan.runs)
@@ -75,8 +93,10 @@ def carry_out(typed: Line, tunes: bool = False) -> Outcome | None:
     """None if the runs were not seen to their end, as in a dry run."""
     try:
         usual = read_experiment(typed).get("tune")
-        tunes = tunes or bool(usual and "lr" not in typed)
-        outcome = tuned(typed, usual or {}) if tunes else _executed(make_plan(typed))
+        if tunes or (usual and "lr" not in typed):
+            outcome = _tuned(typed, checked(tuning.Search, usual or {}, "tune."))
+        else:
+            outcome = _executed(make_plan(typed))
     except UserError:
         if allocation.is_follower():  # rank 0 says the same
             return None
@@ -93,26 +113,43 @@ def _executed(plan: Plan) -> Outcome | None:
     return None if failures is None else Outcome(plan, problems_of(plan, failures))
 
 
-def tuned(typed: Line, usual: dict[str, Any], lines: list[Line] | None = None) -> Outcome | None:
-    """A grid of rates, a choice on validation data, and then fresh seeds. `usual` may hold an `lr` and `seeds`."""
+def _tuned(typed: Line, search: tuning.Search, lines: list[Line] | None = None) -> Outcome | None:
+    """A grid of rates, a choice on validation data, and then fresh seeds. With `lines`, the caller reports them."""
     if allocation.is_rank():
-        raise UserError("tune cannot run as the tasks of srun. Start it once, with devices= or launcher=slurm.")
-    seeds = single(typed, "tune.seeds") if "tune.seeds" in typed else usual.get("seeds", 3)
-    if type(seeds) is not int or not 1 <= seeds <= 1000:
-        raise UserError(f"tune.seeds={seeds}: must be a whole number from 1 to 1000.")
-    line = {name: Typed([value]) for name, value in tuning_defaults(typed).items()}
-    line |= {"lr": Typed(list(usual.get("lr", tuning.GRID)))} | typed
+        raise UserError("tuning cannot run as the tasks of srun. Start it once, with devices= or launcher=slurm.")
+    if "tune.seeds" in typed:
+        search = checked(tuning.Search, search.model_dump() | {"seeds": single(typed, "tune.seeds")}, "tune.")
+    line = {name: Typed([value]) for name, value in tuning_defaults(typed).items()} | {"lr": Typed(search.lr)} | typed
     line.pop("tune.seeds", None)
 
     candidates = make_plan(line, lines)  # the final runs, at every rate
+    candidates = dataclasses.replace(candidates, report=None if lines else candidates.report or "tune")
     # Hidden from reports, where the winning seeds would flatter a cell.
-    trial = {"seed": tuning.FIRST_SEED, "seeds": seeds, "out": candidates.options.out / ".tuning"}
+    trial = {"seed": search.first_seed, "seeds": search.seeds, "out": candidates.options.out / ".tuning"}
     line = {name: own for name, own in line.items() if name not in HYDRA_PATHS}
     grid = make_plan(line | {name: Typed([value]) for name, value in trial.items()}, lines)
     tuning.check(grid, candidates)
-    outcome = _executed(grid)
+    later = sum({job.cell.grid_key: job.cost for job in candidates.jobs}.values())
+    outcome = _executed(dataclasses.replace(grid, report=None, later_cost=later))
     if outcome is None:
         return None
-    if failed := [problem for problem in outcome.problems if not problem.has_diverged]:
-        return Outcome(dataclasses.replace(grid, report=None), failed)
-    return _executed(tuning.choose(grid, dataclasses.replace(candidates, report=candidates.report or "tune")))
+    if outcome.failures:
+        return dataclasses.replace(outcome, problems=outcome.failures)
+    return _executed(tuning.choose(grid, candidates))
+
+
+def scored(typed: Line) -> "Scorecard | Outcome | None":
+    """The scorecard, or the outcome of runs that failed, or None as for `carry_out`."""
+    from experiments.analysis.scorecard import cards, report, suite
+
+    skills, choices, lines, shared = suite.read_request(typed)
+    sets = {"recheck": choices.seed + suite.SEEDS} if choices.recheck else {}
+    sets["scored"] = choices.seed  # last, so that its rates are those that lr=tuned finds
+    runs = []
+    for role, seed in sets.items() if any(name.partition(".")[0] in suite.CHOSEN for name in shared) else ():
+        search = tuning.Search(lr=skills.rates, seeds=1, first_seed=tuning.FIRST_SEED + seed)
+        outcome = _tuned(shared | {"seed": Typed([seed])}, search, lines)
+        if outcome is None or outcome.failures:
+            return outcome
+        runs.append(cards.runs_of(outcome.plan, skills, role))
+    return report.write_scorecard(runs, skills, options_of([shared]).out)

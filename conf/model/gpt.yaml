@@ -21,6 +21,7 @@ meta:
   family: gpt
   protocols:  # its defaults under each. `decoylab tune` chose the fair rate: see results/gap
     fair: {lr: 6.5e-4, model.position_std: 0.02}
+    scorecard: {model.positions: rotary, model.heads: 2, model.tied: true}
     text: {model.position_std: 0.02, model.dropout: 0.0}
     finetune: {model.position_std: 0.02}
   dials: [layers, mlp]  # turned in this order until `size` is met

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from pydantic import Field
+
 from experiments.common import files
 from experiments.common.errors import UserError
 from experiments.common.terminal import say, say_table, warn
 from experiments.runs.tuned import TunedRate, write_rates
+from experiments.spec.settings import Checked
 
 if TYPE_CHECKING:
     from experiments.runs.jobs import Job, Plan
@@ -17,6 +20,14 @@ if TYPE_CHECKING:
 # Dense, since a recurrent model often learns only in a narrow window.
 GRID = (1e-4, 1.5e-4, 2e-4, 3e-4, 4.5e-4, 6.5e-4, 1e-3, 1.5e-3, 2e-3, 3e-3, 4.5e-3, 6.5e-3, 1e-2, 1.5e-2, 2e-2)
 FIRST_SEED = 1_000_000  # far from the seeds that results are reported on
+
+
+class Search(Checked):
+    """What an experiment's file may give under `tune`."""
+
+    lr: list[float] = Field(list(GRID), min_length=2)
+    seeds: int = Field(3, ge=1, le=1000)  # at each rate
+    first_seed: int = FIRST_SEED
 
 
 @dataclass(frozen=True)
@@ -66,7 +77,7 @@ def choose(grid: "Plan", candidates: "Plan") -> "Plan":
     for key, jobs in grids.items():
         cell, trials = jobs[0].cell, [Trial.of(job) for job in jobs]
         winner = best(trials)
-        if winner.accuracy == 0 and math.isinf(winner.loss):
+        if candidates.report and math.isinf(winner.loss):  # on a scorecard, that is a score of 0
             raise UserError(f"{cell.grid_title} diverged at every rate. Give a grid of lower ones with lr=.")
         score = "loss" if cell.chance is None else "accuracy"
         means = {trial.lr: getattr(trial, score) for trial in trials}

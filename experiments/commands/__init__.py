@@ -16,6 +16,7 @@ from experiments.common.terminal import complain, say
 COMMANDS = {
     "train": "train one run or a sweep",
     "tune": "choose learning rates on validation data, then train",
+    "scorecard": "find what a layer can and cannot learn, in ten minutes",
     "report": "write tables and figures from run folders",
     "status": "list what is finished, running, queued or failed",
     "predict": "show a trained model's answer",

@@ -29,7 +29,7 @@ def _describe(title: str, schemas: Sequence[type[BaseModel]], defaults: Mapping[
     for schema in schemas:
         for name, field in schema.model_fields.items():
             if field.description:
-                say(f"  {f'{prefix}{name}={spelt(defaults[name])}':<31} {field.description}")
+                say(f"  {f'{prefix}{name}={spelt(defaults.get(name))}':<31} {field.description}")
 
 
 def show(words: Sequence[str]) -> None:

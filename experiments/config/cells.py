@@ -119,6 +119,7 @@ class Resolver:
         with _constructing("task", settings.task.name):
             task = building.task_of(cell)
             found = {name: getattr(task, name, None) for name in ("chance", "floor", "target_floor")}
+            found["epoch_tokens"] = task.splits["train"] * getattr(task, "trained", task).max_length
             found["stored"] = list(getattr(task, "stored", ()))
             self.notes |= dict.fromkeys(getattr(task, "notes", ()))
             if cell.is_counted:  # it may not suit the objective

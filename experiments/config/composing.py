@@ -71,7 +71,7 @@ def defaults(values: Mapping[str, Any], plugins: Path | None) -> DictConfig:
     if catalog.names_a_mixer(tree["model"]["name"], plugins):
         tree["model"]["mixers"] = [tree["model"]["name"]]
     tree["task"] = dict.fromkeys(building.LENGTHS) | tree["task"]
-    tree["protocol"].setdefault("schedule", "cosine")
+    tree["protocol"] = {"schedule": "cosine", "evaluated": None} | tree["protocol"]
     return OmegaConf.create(tree)
 
 

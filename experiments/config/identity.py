@@ -11,7 +11,8 @@ from experiments.spec import building, catalog, inputs, plugins
 from experiments.spec.settings import CellSpec, Settings, flatten
 
 # For the settings that every run has but older ones lack, the values that those imply.
-IMPLIED = {"optimizer": "adamw", "protocol.schedule": "cosine", "task.min_n": None, "task.test_n": None}
+IMPLIED: dict[str, Any] = {"optimizer": "adamw", "protocol.schedule": "cosine"}
+IMPLIED |= dict.fromkeys(("protocol.evaluated", "task.min_n", "task.test_n"))
 
 
 def implied_by(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,9 +24,7 @@ def implied_by(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def identity(settings: Settings, implied: Mapping[str, Any], files: Mapping[str, str]) -> dict[str, Any]:
     """A setting at its implied value stays out, so that stored runs keep their keys."""
-    return {name: value for name, value in settings.flat().items() if (name, value) not in implied.items()} | dict(
-        files
-    )
+    return {**{name: v for name, v in settings.flat().items() if (name, v) not in implied.items()}, **files}
 
 
 def key_of(identity: Mapping[str, Any]) -> str:

@@ -40,17 +40,25 @@ def layered(typed: Mapping[str, Any], added: Collection[str], plugins: Path | No
 
 
 def _model_defaults(tree: DictConfig, plugins: Path | None) -> dict[str, Any]:
-    """From `meta.protocols`. A value that a variant's own file sets beats the default that it inherits."""
+    """From `meta.protocols`. A value that a variant's own file sets beats the default that it inherits.
+
+    A protocol's `every_model` beats both.
+    """
     name = "gpt" if catalog.names_a_mixer(tree.model.name, plugins) else tree.model.name
     if ("model", name) in catalog.GIVEN:
         files = [composing.plain(tree.model, resolve=False)]
     else:
         files = [catalog.read(path) for path in catalog.lineage("model", name, plugins)]
+    meta = composing.plain(tree.protocol, resolve=False).get("meta", {})
+    protocols = [meta.get("family"), *(path.stem for path in catalog.lineage("protocol", tree.protocol.name, plugins))]
     own: dict[str, Any] = {}
     for file in files:
         own = {key: value for key, value in own.items() if key.removeprefix("model.") not in file}
-        for protocol in (tree.protocol.get("meta", {}).get("family"), tree.protocol.name):
+        for protocol in protocols:
             own |= flatten(file.get("meta", {}).get("protocols", {}).get(protocol, {}))
+    own |= flatten(meta.get("every_model", {}), "model.")
+    if "layers" in meta.get("every_model", {}) and "dials" in tree.model.get("meta", {}):
+        tree.model.meta.dials = [dial for dial in tree.model.meta.dials if dial != "layers"]
     return {key: value for key, value in own.items() if not key.startswith("model.") or key[6:] in tree.model}
 
 

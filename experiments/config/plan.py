@@ -47,7 +47,7 @@ def make_plan(asked: Sequence[str] | Line, lines: list[Line] | None = None) -> P
         written = overrides.experiment_lines(catalog.locate("experiment", str(experiment), plugins))
         lines = [habits.translate(line) for line in written]
     lines = overrides.narrow(lines, typed) if lines else [typed]
-    options = _options(lines, plugins)
+    options = options_of(lines)
 
     resolver = Resolver(options)
     cells: dict[str, CellSpec] = {}
@@ -103,8 +103,9 @@ def _notes(lines: list[Line], cells: list[CellSpec], experiment: str | None, plu
             yield f"{group}={name} is your plug-in's, not the built-in one of that name."
 
 
-def _options(lines: list[Line], plugins: Path | None) -> Options:
+def options_of(lines: list[Line]) -> Options:
     line = {name: typed for line in lines for name, typed in line.items()}
+    plugins = _plugins(line)
     values = {name: overrides.single(line, name) for name in line if name.split(".")[0] in Options.model_fields}
     tree = composing.defaults(values, plugins)
     composing.apply(tree, values, {name for name in values if line[name].added})

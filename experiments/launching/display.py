@@ -21,11 +21,11 @@ LINE_SECONDS = 10  # between plain lines about one run
 class Display:
     """Call it with each event. It also remembers the failures."""
 
-    def __init__(self, jobs: list[Job]) -> None:
+    def __init__(self, jobs: list[Job], later_cost: int = 0) -> None:
         self.waiting = {path for job in jobs for path in job.paths}
         self.total = len(self.waiting)
         self.costs = {path: max(1, job.cost // len(job.runs)) for job in jobs for path in job.paths}
-        self.began = time.monotonic()
+        self.began, self.later_cost = time.monotonic(), later_cost
         self.failures: dict[Path, str] = {}
         self.notes: set[str] = set()
         self.bars: dict[str, TaskID] = {}
@@ -45,7 +45,7 @@ class Display:
             disable=not self.live,
         )
         self.overall = self.progress.add_task(
-            "all runs", total=sum(self.costs.values()), state=f"0/{self.total}", visible=self.total > 1
+            "all runs", total=sum(self.costs.values()) + later_cost, state=f"0/{self.total}", visible=self.total > 1
         )
 
     def __enter__(self) -> "Display":
@@ -95,7 +95,8 @@ class Display:
         is_news = bool(self.waiting & set(ended.runs))
         self.waiting -= set(ended.runs)
         done = self.total - len(self.waiting)
-        ahead, whole = sum(self.costs[path] for path in self.waiting), sum(self.costs.values())
+        ahead = sum(self.costs[path] for path in self.waiting) + self.later_cost
+        whole = sum(self.costs.values()) + self.later_cost
         self.progress.update(self.overall, completed=whole - ahead, state=f"{done}/{self.total}")
         if ended.error:
             self.failures |= dict.fromkeys(ended.runs, ended.error)

@@ -42,7 +42,7 @@ def _on_this_machine(plan: Plan) -> Failures | None:
         if not ranks.rank:
             _prepare(plan)
         jobs = [] if ranks.rank else _announced(plan, machine.jobs_for(plan.runs))
-        with Display(jobs) as display:
+        with Display(jobs, plan.later_cost) as display:
             machine.run(jobs, ranks, display)
         if signals.received() and not ranks.rank:
             allocation.leave()
@@ -60,7 +60,7 @@ def _on_slurm(plan: Plan, slurm: Slurm) -> Failures | None:
         jobs = _announced(plan, _for_slurm(plan, options))
         if jobs:
             cluster.submit_missing(jobs, options, slurm)
-        with Display(jobs) as display:
+        with Display(jobs, plan.later_cost) as display:
             if slurm.wait:
                 cluster.wait_for(jobs, options.out, display)
         if jobs and (signals.received() or not slurm.wait):

@@ -106,9 +106,8 @@ def _unless_stopped(jobs: list[Job]) -> Iterator[Job]:
 
 
 def _guessed_seconds(job: Job) -> float:
-    task, settings = task_of(job.cell), job.cell.settings
-    problems = task.splits["train"] * job.epochs[-1] * len(job.runs)
-    return problems * (STEP_SECONDS / settings.batch_size + 6 * job.cell.params * task.max_length / FLOPS)
+    steps = task_of(job.cell).splits["train"] / job.cell.settings.batch_size * job.epochs[-1] * len(job.runs)
+    return steps * STEP_SECONDS + 6 * job.cost / FLOPS
 
 
 def sendable(jobs: list[Job], whole: bool) -> bytes:

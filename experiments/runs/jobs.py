@@ -63,7 +63,7 @@ class Job:
     @property
     def cost(self) -> int:
         """Roughly in proportion to the arithmetic."""
-        return self.cell.params * (self.cell.settings.n + 1) * self.epochs[-1] * len(self.runs)
+        return self.cell.params * self.cell.epoch_tokens * self.epochs[-1] * len(self.runs)
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,7 @@ class Plan:
     report: str | None  # its name, if the command ends with one
     view: dict[str, Any]  # the x, legend and score of an extra figure in it
     notes: list[str]
+    later_cost: int = 0  # of jobs that will follow it, for the time left
 
     @property
     def runs(self) -> list[PlannedRun]:

@@ -1,5 +1,7 @@
 """What can be chosen by name: our YAML files, those in a plug-in folder, and what a Python caller has handed over."""
 
+import copy
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -90,9 +92,14 @@ def entry(group: str, name: str, plugins: Path | None) -> dict[str, Any]:
 
 def read(path: Path, loader: Any = None) -> dict[str, Any]:
     try:
-        content = yaml.load(path.read_bytes(), loader or get_yaml_loader())
+        content = copy.deepcopy(_parsed(path.read_bytes(), loader))
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(content, dict | None):
         raise UserError(f"{path} must hold lines of the form `name: value`.")
     return content or {}
+
+
+@functools.lru_cache(maxsize=256)  # planning reads the same few files for every cell
+def _parsed(text: bytes, loader: Any) -> Any:
+    return yaml.load(text, loader or get_yaml_loader())

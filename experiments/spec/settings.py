@@ -54,6 +54,7 @@ class ProtocolSettings(Checked):
     weight_decay: float = Field(ge=0, le=100, description="on everything but biases and what opts out")
     clip: Annotated[float, Field(gt=0, le=10**6)] | None = Field(description="the largest gradient norm, or null")
     validation: float = Field(0.0, ge=0, le=0.5, description="the share of the training set to hold out")
+    evaluated: Annotated[int, Field(ge=1, le=10**9)] | None = Field(None, description="the most of a split to score")
 
 
 class Scale(Checked):
@@ -131,6 +132,7 @@ class CellSpec(Checked):
     stored: list[str] = []  # the task's files in each run
     max_length: int | None = None  # that the model is built for, if `init` and not the task says so
     # These travel to the workers, but not to run.json.
+    epoch_tokens: int = Field(1, exclude=True)
     brought: dict[str, str] = Field({}, exclude=True, repr=False)  # the task's files that `init` brings
     plugin_files: dict[str, bytes] = Field({}, exclude=True, repr=False)  # for each run to keep
     observers: dict[str, Parts] = Field({}, exclude=True)  # callbacks and loggers that change nothing, by group

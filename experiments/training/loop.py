@@ -87,10 +87,8 @@ class Loop(L.LightningModule):
         batches = functools.partial(Batches, self.task, seeds=self.seeds, device=hardware.device)
         rows, shuffle = self.settings.batch_size, self.settings.protocol.shuffle
         self.batches = batches("train", batch_size=rows, training=True, shuffle=shuffle)
-        self.splits = {
-            split: batches(split, batch_size=rows * GPU_EVALUATION if hardware.gpu else rows)
-            for split in self.task.splits
-        }
+        rows, most = rows * GPU_EVALUATION if hardware.gpu else rows, self.settings.protocol.evaluated
+        self.splits = {split: batches(split, batch_size=rows, most=most) for split in self.task.splits}
         self.scaler = torch.GradScaler(hardware.device.type, enabled=hardware.precision == "16-mixed")
         if self.state.scaler:
             self.scaler.load_state_dict(self.state.scaler)

@@ -1,0 +1,17 @@
+# @package _global_
+# How `decoylab scorecard` trains: one pass over fresh problems. Changing it needs a new version in conf/scorecard.
+defaults: [fair, _self_]
+
+epochs: 1
+lr: 3.0e-3
+batch_size: 32
+size: 30000
+precision: 32-true  # the same on every processor, and as quick at this width
+stop_at: 0.99
+evaluate_every: 100
+
+protocol:
+  evaluated: 320
+
+  meta:
+    every_model: {layers: 2, conv: 4, width: 32, dropout: 0.0}  # those that it has. A dial still turns, but not `layers`
