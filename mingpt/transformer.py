@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mingpt.dropout import Dropout
-from mingpt.parts import MLP, initialise
+from mingpt.parts import MLP
 from mingpt.positions import sinusoidal
 
 Cache = tuple[Tensor, Tensor]  # a decoder layer's keys and values, of the answer so far and of the prompt
@@ -98,7 +98,7 @@ class Transformer(nn.Module):
         self.decoder = nn.ModuleList(DecoderLayer(width, heads, mlp or 4 * width, dropout) for _ in range(layers))
         self.encoder_norm, self.decoder_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.output = nn.Linear(width, vocab_size, bias=False)
-        initialise(self)
+        # The linear layers keep torch's initial weights. With GPT-2's, a narrow model is slow to find its alignment.
         nn.init.normal_(self.embedding.weight, std=width**-0.5)  # scaled, it is as large as the positions
 
     def embed(self, tokens: Tensor, start: int = 0) -> Tensor:

@@ -46,9 +46,8 @@ def split_heads(x: Tensor, heads: int) -> Tensor:
 
 
 def projection(inputs: int, outputs: int) -> nn.Linear:
-    linear = nn.Linear(inputs, outputs, bias=False)
-    nn.init.normal_(linear.weight, std=0.02)
-    return linear
+    """With torch's initial weights. The sources' spread of 0.02 suits a width near 1,000, and stalls a narrow model."""
+    return nn.Linear(inputs, outputs, bias=False)
 
 
 def undecayed(values: Tensor) -> nn.Parameter:
