@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import safetensors
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -123,6 +122,8 @@ class _Uninitialised(TorchFunctionMode):
 
 @contextlib.contextmanager
 def _opened(file: Path) -> Iterator[Any]:
+    import safetensors  # training from scratch never needs it
+
     try:
         with safetensors.safe_open(file, "pt") as tensors:
             yield tensors

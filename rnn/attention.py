@@ -23,8 +23,9 @@ class AttentionRNN(GRU):
         attention: int = 64,
         init: Literal["torch", "chrono"] = "torch",
         max_length: int = 100,
+        conv: int = 0,
     ) -> None:
-        super().__init__(vocab_size, hidden, width, layers, init, max_length)
+        super().__init__(vocab_size, hidden, width, layers, init, max_length, conv)
         self.scoring_window = max_length  # attention over a whole file would take time by the square of its length
         self.query = nn.Linear(hidden, attention)
         self.key = nn.Linear(hidden, attention, bias=False)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rnn.cells import chrono_bias
+from rnn.conv import Conv
 
 
 def scan(keep: Tensor, add: Tensor) -> Tensor:
@@ -61,6 +62,7 @@ class MinGRU(nn.Module):
         layers: int = 2,
         init: Literal["torch", "chrono"] = "torch",
         max_length: int = 100,
+        conv: int = 0,
     ) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocab_size, width)
@@ -70,6 +72,7 @@ class MinGRU(nn.Module):
         self.output = nn.Linear(width, vocab_size, bias=False)
         for block in blocks if init == "chrono" else ():
             block.gate.bias.data.copy_(-chrono_bias(hidden, max_length))
+        self.conv = Conv(width, conv) if conv else None
 
     def embed(self, tokens: Tensor) -> Tensor:
         """(B, T) -> (B, T, width)"""
@@ -77,6 +80,8 @@ class MinGRU(nn.Module):
 
     def states(self, x: Tensor, last: int | None = None) -> Tensor:
         """(B, T, width) -> (B, T, width), or (B, last, width)"""
+        if self.conv:
+            x, _ = self.conv(x)
         *lower, top = self.blocks
         for block in lower:
             x, _ = block(x)
@@ -94,7 +99,9 @@ class MinGRU(nn.Module):
     ) -> tuple[Tensor, list[Tensor]]:
         """Reads more tokens (B, T) after those that `state` sums up. Returns their logits and the new state."""
         x, after = self.embed(tokens), []
+        if self.conv:
+            x, recent = self.conv(x, state[-1] if state else None)
         for i, block in enumerate(self.blocks):
             x, h = block(x, state[i] if state else None)
             after.append(h)
-        return self.head(self.norm(x[:, -(last or 0) :])), after
+        return self.head(self.norm(x[:, -(last or 0) :])), [*after, recent] if self.conv else after

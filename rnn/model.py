@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rnn.cells import Cell, GRUCell, LSTMCell, SigmoidCell, State, TanhCell
+from rnn.conv import Conv
 
 
 class RecurrentModel(nn.Module):
@@ -20,12 +21,14 @@ class RecurrentModel(nn.Module):
         width: int = 128,
         layers: int = 1,
         remember: int | None = None,
+        conv: int = 0,
     ) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocab_size, width)
         self.cell = cell(width, hidden)
         self.upper_cells = nn.ModuleList(cell(hidden, hidden) for _ in range(layers - 1))
         self.output = nn.Linear(hidden, vocab_size, bias=False)
+        self.conv = Conv(width, conv) if conv else None
         for module in self.modules():
             if remember and isinstance(module, Cell):
                 module.initialise_to_remember(remember)
@@ -36,6 +39,8 @@ class RecurrentModel(nn.Module):
 
     def states(self, x: Tensor) -> Tensor:
         """(B, T, width) -> (B, T, hidden)"""
+        if self.conv:
+            x, _ = self.conv(x)
         return self._above(*self.cell(self.cell.input(x.transpose(0, 1))))[0]
 
     def head(self, states: Tensor) -> Tensor:
@@ -47,6 +52,12 @@ class RecurrentModel(nn.Module):
 
     def step(self, tokens: Tensor, state: list[Any] | None = None, last: int | None = None) -> tuple[Tensor, list[Any]]:
         """Reads more tokens after those that `state` sums up. Returns their logits and the new state."""
+        if self.conv:
+            recent, *state = state or [None]
+            x, recent = self.conv(self.embed(tokens), recent)
+            first = self.cell(self.cell.input(x.transpose(0, 1)), state[0] if state else None)
+            states, after = self._above(*first, last, state)
+            return self.head(states), [recent, *after]
         tokens = tokens.T.contiguous()  # time first
         before = state[0] if state else None
         if self.embedding.num_embeddings < tokens.numel():  # then projecting the whole vocabulary is less work
@@ -78,9 +89,10 @@ class RNN(RecurrentModel):
         activation: Literal["tanh", "sigmoid"] = "tanh",
         init: Literal["torch", "orthogonal"] = "torch",
         max_length: int = 100,
+        conv: int = 0,
     ) -> None:
         cell = {"tanh": TanhCell, "sigmoid": SigmoidCell}[activation]
-        super().__init__(cell, vocab_size, hidden, width, layers, None if init == "torch" else max_length)
+        super().__init__(cell, vocab_size, hidden, width, layers, None if init == "torch" else max_length, conv)
 
 
 class GatedModel(RecurrentModel):
@@ -94,8 +106,10 @@ class GatedModel(RecurrentModel):
         layers: int = 1,
         init: Literal["torch", "chrono"] = "torch",
         max_length: int = 100,
+        conv: int = 0,
     ) -> None:
-        super().__init__(self.cell_type, vocab_size, hidden, width, layers, None if init == "torch" else max_length)
+        remember = None if init == "torch" else max_length
+        super().__init__(self.cell_type, vocab_size, hidden, width, layers, remember, conv)
 
 
 class LSTM(GatedModel):

@@ -4,6 +4,7 @@ width: 128
 layers: 1
 attention: 64  # the width of the scoring network
 init: torch  # or chrono
+conv: 0  # the length of a short convolution over the embeddings; 0 for none
 
 meta:
   family: attention_rnn
@@ -14,4 +15,6 @@ meta:
     hidden: [1, 65536]
     width: [1, 8192]
     layers: [1, 64]
+    conv: [0, 256]
     attention: [1, 8192]
+  implied: {conv: 0}

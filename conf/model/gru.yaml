@@ -3,6 +3,7 @@ hidden: null
 width: 128
 layers: 1
 init: torch  # or chrono
+conv: 0  # the length of a short convolution over the embeddings; 0 for none
 
 meta:
   family: gru
@@ -13,4 +14,5 @@ meta:
     hidden: [1, 16384]
     width: [1, 8192]
     layers: [1, 64]
-  implied: {layers: 1, init: torch}
+    conv: [0, 256]
+  implied: {layers: 1, init: torch, conv: 0}

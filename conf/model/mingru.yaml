@@ -3,6 +3,7 @@ hidden: null
 width: 128
 layers: 2
 init: torch  # or chrono
+conv: 0  # the length of a short convolution over the embeddings; 0 for none
 
 meta:
   family: mingru
@@ -13,3 +14,5 @@ meta:
     hidden: [1, 65536]
     width: [1, 8192]
     layers: [1, 64]
+    conv: [0, 256]
+  implied: {conv: 0}

@@ -4,6 +4,7 @@ width: 128
 layers: 1
 activation: tanh  # or sigmoid
 init: torch  # or orthogonal
+conv: 0  # the length of a short convolution over the embeddings; 0 for none
 
 meta:
   family: rnn
@@ -14,4 +15,5 @@ meta:
     hidden: [1, 16384]
     width: [1, 8192]
     layers: [1, 64]
-  implied: {layers: 1, activation: tanh, init: torch}
+    conv: [0, 256]
+  implied: {layers: 1, activation: tanh, init: torch, conv: 0}

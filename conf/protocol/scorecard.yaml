@@ -11,6 +11,7 @@ stop_at: 0.99
 evaluate_every: 100
 
 protocol:
+  weight_decay: 0.0  # no problem comes twice, and decay pulls gates back from the ends that long inputs need
   evaluated: 320
 
   meta:

@@ -23,7 +23,7 @@ sys.exit(main(sys.argv[2:]))
         (f"train {GRU} {SMALL} {FEW}", FOR_TEXT_AND_SHEETS),
         ("train --help", {"torch", "lightning", "pandas"}),
         ("scorecard --help", {"torch", "lightning", "pandas"}),
-        (f"report {ROOT / 'results/replayed/results.csv'} --out report", {*FOR_TEXT_AND_SHEETS, "torch", "lightning"}),
+        (f"report {ROOT / 'results/replayed/results.csv'} --out report", {"tokenizers", "openpyxl", "lightning"}),
     ],
     ids=["train", "help", "scorecard help", "report"],
 )

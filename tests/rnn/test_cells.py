@@ -93,3 +93,18 @@ def test_the_initialisation_is_torchs():
 def test_the_parallel_scan_equals_the_loop(length):
     keep, add = torch.rand(3, length, 5, dtype=torch.float64), torch.randn(3, length, 5, dtype=torch.float64)
     torch.testing.assert_close(scan(keep, add), recur(keep, add))
+
+
+@pytest.mark.parametrize("kind", ["RNN", "LSTM", "GRU", "AttentionRNN", "MinGRU"])
+def test_the_short_convolution_is_torchs_and_decodes_in_pieces(kind):
+    torch.manual_seed(0)
+    model, tokens = getattr(rnn, kind)(10, hidden=6, width=5, layers=2, conv=3).double(), torch.randint(10, (2, 7))
+    x = model.embed(tokens)
+    expected = x + nn.functional.conv1d(x.mT, model.conv.weight.T[:, None], padding=2, groups=5).mT[:, :7]
+    torch.testing.assert_close(model.conv(x)[0], expected)
+    pieces, state = [], None
+    for piece in tokens.split([1, 4, 2], dim=1):
+        logits, state = model.step(piece, state)
+        pieces.append(logits)
+    torch.testing.assert_close(torch.cat(pieces, dim=1), model(tokens))
+    torch.testing.assert_close(model.head(model.states(x)), model(tokens))
