@@ -12,12 +12,7 @@ from experiments.reporting.labels import labelled
 from tests.experiments.reporting.made_up import cell, results
 
 GRID = "validation_accuracy 0.001:0.3 0.003:0.5 0.01:0.8"
-
-
-@pytest.fixture(autouse=True)
-def undrawn(monkeypatch):
-    """Turning figures into pixels takes most of a report's time, and is tested elsewhere."""
-    monkeypatch.setattr("experiments.reporting.drawing.PaperFigure.savefig", lambda *args, **kwargs: None)
+pytestmark = pytest.mark.usefixtures("undrawn")
 
 
 def notes(*cells):

@@ -1,4 +1,6 @@
+import csv
 import io
+import json
 import re
 import shutil
 import subprocess
@@ -7,11 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments import UserError, accuracy_figure, learning_curves, load_results
+from experiments import UserError, accuracy_figure, learning_curves, load_results, write_report
 from experiments.commands import main
 from experiments.reporting import paper, tables
+from experiments.reporting.drawing import plain
 from experiments.reporting.labels import labelled
 from experiments.reporting.summary import Spread
+from tests.experiments.reporting import made_up
 from tests.support import GRU, ROOT
 
 NOTE = "=1+1 $_{%&#|<b>é"
@@ -44,11 +48,11 @@ def test_results_csv(report):
     results = pd.read_csv(report / "results.csv")
     contract = "task protocol model size n epochs seed params train_accuracy test_accuracy train_seconds device"
     assert list(results.columns[:15]) == [*contract.split(), "precision", "ranks", "weights_sha256"]
-    plain = results[results["note"].isna()]
-    assert plain[["n", "seed", "epochs"]].to_numpy().tolist() == [
+    untagged = results[results["note"].isna()]
+    assert untagged[["n", "seed", "epochs"]].to_numpy().tolist() == [
         [n, s, e] for n in (2, 3) for s in (0, 1) for e in (1, 3)
     ]
-    assert (plain["train_seconds"].to_numpy()[1::2] > plain["train_seconds"].to_numpy()[::2]).all()
+    assert (untagged["train_seconds"].to_numpy()[1::2] > untagged["train_seconds"].to_numpy()[::2]).all()
     assert results["note"].dropna().tolist() == [f"'{NOTE}"]
 
 
@@ -79,6 +83,44 @@ def test_the_latex_compiles_alone_and_as_an_input(report, tmp_path, unavailable)
         done = subprocess.run(["pdflatex", "-halt-on-error", name], cwd=tmp_path, capture_output=True, input=b"")
         assert done.returncode == 0, done.stdout
     assert b"GOES ON" in done.stdout
+
+
+def classified(confusion):
+    on_file = {"task": "classify", "task.digest": "abc", "test_confusion": json.dumps(confusion)}
+    return made_up.results(made_up.cell(typed={"task.path": "a.csv"}, **on_file))
+
+
+def test_classes_that_the_fonts_lack_are_told_apart(tmp_path, unavailable, undrawn):
+    frame = classified({"好": [3, 1], "坏": [0, 4]})
+    write_report(frame, tmp_path)
+    assert "| GRU | 好 | 3 | 1 |" in (tmp_path / "confusion-classify-a.md").read_text("utf-8")
+    assert "GRU & {[}U+597D{]} & 3 & 1" in (tmp_path / "confusion-classify-a.tex").read_text()
+    assert [plain(name) for name in "好坏é"] == ["[U+597D]", "[U+574F]", "é"]
+    if not shutil.which("pdflatex"):
+        unavailable("needs pdflatex")
+    command = ["pdflatex", "-halt-on-error", "confusion-classify-a"]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True, input=b"").returncode == 0
+
+
+def test_two_hundred_classes_fit_excel_and_a_page(tmp_path, undrawn):
+    confusion = {f"class {i}": [100 * (i == j) + i * (j == 0) for j in range(200)] for i in range(200)}
+    write_report(classified(confusion), tmp_path)
+    with (tmp_path / "results.csv").open() as file:
+        assert max(len(text) for row in csv.reader(file) for text in row) <= 32_767
+    assert json.loads(load_results(tmp_path)["test_confusion"][0]) == confusion
+    mistakes = (tmp_path / "confusion-classify-a.md").read_text().splitlines()[4:]
+    assert (len(mistakes), mistakes[0]) == (20, "| GRU | class 199 | class 0 | 199 |")
+
+
+@pytest.mark.parametrize("name", ["paper", "replayed", "gap", "equals", "ladder"])
+def test_a_published_csv_opens_whole(name):
+    path = ROOT / "results" / name / "results.csv"
+    key = ["cell", "seed", "epochs"]
+    written = pd.read_csv(path, dtype={"cell": str, "size": str}).dropna(axis=1, how="all").set_index(key).sort_index()
+    read = load_results(path).set_index(key).sort_index()[written.columns]
+    assert read.astype(object).mask(read == "").fillna(np.inf).to_numpy().tolist() == [
+        pytest.approx(row) for row in written.astype(object).fillna(np.inf).to_numpy().tolist()
+    ]
 
 
 def test_a_report_rebuilds_from_its_csv_alone(report, lab):

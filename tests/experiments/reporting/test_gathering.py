@@ -1,0 +1,67 @@
+"""From real runs to a report: each is found, once, and under the right name."""
+
+import pandas as pd
+import pytest
+
+from experiments import load_results
+from tests.support import FEW, GRU
+
+pytestmark = pytest.mark.usefixtures("undrawn")
+BRIEF = f"task=parity {FEW} n=8 epochs=1"
+
+
+def reported(lab, *sources, out="report"):
+    lab.run("report", *(lab.folder / source for source in sources), "--out", lab.folder / out)
+    return (lab.folder / out / "report.md").read_text()
+
+
+def test_tags_stay_apart_and_as_typed(lab):
+    tags = {"7": "7", '"7"': '"7"', "007": '"007"', '"1.10"': '"1.10"'}
+    lab.train(f"{GRU} {BRIEF} +tag={','.join(tags)}")
+    page = reported(lab, "runs")
+    for shown in tags.values():
+        assert f"| GRU tag={shown} (1 epochs) |" in page
+    assert reported(lab, "report/results.csv", out="again") == page
+    assert sorted(map(repr, load_results(lab.folder / "again")["tag"])) == ["'007'", "'1.10'", "'7'", "7"]
+
+
+def test_a_link_to_runs_is_followed_once(lab):
+    lab.train(f"{GRU} {BRIEF}", out="elsewhere")
+    (lab.folder / "runs").mkdir()
+    for name, target in {"one": "elsewhere", "two": "elsewhere", "loop": "runs"}.items():
+        (lab.folder / "runs" / name).symlink_to(lab.folder / target)
+    for sources in (["runs"], ["runs", "elsewhere"]):
+        page = reported(lab, *sources)
+        assert "1 run in 1 cell" in page
+        assert "Warnings" not in page
+
+
+def test_a_corpus_under_another_name_or_with_crlf_is_the_same_corpus(lab):
+    text = "".join(f"line {i} of the text\n" for i in range(200))
+    for seed, (name, end) in enumerate({"a.txt": "\n", "b.txt": "\r\n"}.items()):
+        (lab.folder / name).write_text(text, newline=end)
+        lab.train(f"model=ngram task=text task.path={lab.folder / name} n=8 seed={seed}", out=f"machine{seed}")
+    page = reported(lab, "machine0", "machine1")
+    assert "2 runs in 1 cell" in page
+    assert page.count("## Text") == 1
+    assert reported(lab, "report/results.csv", out="again") == page
+
+
+def test_tuning_one_model_again_adds_to_the_experiments_report(lab):
+    (lab.folder / "own" / "experiment").mkdir(parents=True)
+    (lab.folder / "own" / "experiment" / "two.yaml").write_text("lines:\n  - model=gru,rnn\n")
+    line = (
+        f"experiment=two plugins={lab.folder / 'own'} {BRIEF} model.width=4 model.hidden=8 lr=0.001,0.03 tune.seeds=1"
+    )
+    lab.run("tune", *lab.words(line, "runs"))
+    lab.run("tune", *lab.words(f"{line} model=gru seeds=2", "runs"))
+    folder = lab.folder / "runs" / "reports" / "two"
+    assert load_results(folder / "results.csv").groupby("model")["seed"].agg(list).to_dict() == {
+        "gru": [0, 1],
+        "rnn": [0],
+    }
+    assert pd.read_csv(folder / "tuning.csv").groupby("model")["lr"].nunique().to_dict() == {"gru": 2, "rnn": 2}
+    page = (folder / "report.md").read_text()
+    assert "at the grid's edge, so a better one may lie beyond it: RNN at n = 8; GRU at n = 8" in page
+    assert "](tuning.png)" in page
+    assert "lr=" not in page
