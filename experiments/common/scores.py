@@ -16,11 +16,10 @@ def headline(scores: Container[str]) -> str:
     return next((name for name in HEADLINES if name in scores), HEADLINES[0])
 
 
-def column(name: str) -> str:
-    """A score's column in the results. Without a split it is the test's, and a "digit" there is any target."""
-    if name in ("accuracy", "target_accuracy", "digit_accuracy", "loss", "perplexity", "bits_per_byte", "macro_f1"):
-        name = f"test_{name}"
-    return name.replace("target_accuracy", "digit_accuracy")
+def column(name: str, columns: Container[str]) -> str | None:
+    """Without a split, a name means the test's score. The columns call any target a digit."""
+    stored = name.replace("target_accuracy", "digit_accuracy")
+    return next((each for each in (name, f"test_{name}", stored, f"test_{stored}") if each in columns), None)
 
 
 def is_share(name: str) -> bool:

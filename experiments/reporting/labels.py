@@ -91,10 +91,11 @@ def _named(cells: pd.DataFrame) -> pd.DataFrame:
 
     # A file's section holds all its runs. Elsewhere a size has its own section, and n and epochs have their axes.
     add(cells, [name for name in ("protocol", "n")[: 1 + on_file] if cells[name].nunique() > 1])
-    for _, rows in cells.groupby([series()] if on_file else [series(), "size", "n"]):
-        if len(rows) > 1:  # a default or a plug-in's code may have changed between them
-            candidates = ["size", "epochs", *setting_columns(rows), "cell"]
-            add(rows, telling_apart(rows, ["model" if on_file else "epochs"], candidates))
+    # A default or a plug-in's code may have changed between two cells. Where nothing shows it, their hashes do.
+    for candidates in (["size", "epochs", *setting_columns(cells)], ["cell"]):
+        for _, rows in cells.groupby([series()] if on_file else [series(), "size", "n"]):
+            if len(rows) > 1:
+                add(rows, telling_apart(rows, ["model" if on_file else "epochs"], candidates))
     added = {"series": series(), "_words": list(words.values()), "_shared": [shared] * len(cells), "_problem": problems}
     return cells[["cell", "epochs"]].assign(**added, _says_tuned=says_tuned)
 

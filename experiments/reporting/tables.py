@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from experiments.common.scores import is_share, scale, title
-from experiments.common.terminal import harmless
+from experiments.common.terminal import counted, harmless
 from experiments.reporting.floors import floors, is_at_floor
 from experiments.reporting.labels import is_count_model
 from experiments.reporting.summary import PAPER_TABLES, Spread, has, leading_score, published, sections
@@ -143,7 +143,8 @@ def accuracy_table(frame: pd.DataFrame, chosen: str = "test_accuracy") -> Table:
             by_length = dict(list(own.groupby("n")))
             for score, split in splits.items():
                 cells = [score_lines(by_length[n], score, is_ours) if n in by_length else [""] for n in lengths]
-                rows.append([[f"{series} ({epochs} epochs)" if split == "Training" else ""], [split], *cells])
+                name = f"{series} ({counted(epochs, 'epoch')})" if split == "Training" else ""
+                rows.append([[name], [split], *cells])
     for score in list(splits)[1:] if is_ours else ():
         for name, floor in floors(frame, "n", score).items():
             cells = [[number(score, floor[n]) if n in floor else ""] for n in lengths]

@@ -108,20 +108,21 @@ def score_names(frame: pd.DataFrame, score: Scores) -> list[str]:
     """The columns of the scores that were asked for."""
     known = [name for name in frame if is_number(frame[name]) and has(frame, name)]
     asked = re.findall(r"[^\s,]+", score) if isinstance(score, str) else list(score or ())
-    all_diverged = (frame["status"] == "diverged").all()
+    all_diverged, columns = (frame["status"] == "diverged").all(), []
     for name in asked:
-        if scores.column(name) not in (frame if all_diverged else known):
+        if not (column := scores.column(name, frame.columns if all_diverged else known)):
             offered = [name for name in known if re.match("(train|validation|test)_|solved_step", name)]
             offered += ["target_accuracy"] if "test_digit_accuracy" in known else []
             raise UserError(f"{name} is not a score of these runs. {nearest(name, offered)}")
-    return list(dict.fromkeys(map(scores.column, asked)))
+        columns.append(column)
+    return list(dict.fromkeys(columns))
 
 
 def by_length(frame: pd.DataFrame, score: str = "accuracy") -> pd.DataFrame:
     """For runs that were tested at several lengths: a row for each, with its `tested_n` and its own test score."""
     lengths = [int(match[1]) for name in frame if (match := re.fullmatch(rf"test_n(\d+)_{score}", name))]
     parts = [
-        frame.assign(tested_n=n, chance=np.nan, floor=frame.get(f"test_n{n}_floor", np.nan))  # the run's are the mix's
+        frame.assign(tested_n=n, chance=np.nan, floor=np.nan)  # the run's are the mix's
         .assign(**{f"test_{score}": frame[f"test_n{n}_{score}"]})
         .dropna(subset=f"test_{score}")
         for n in sorted(lengths)

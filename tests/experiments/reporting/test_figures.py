@@ -82,6 +82,11 @@ def test_a_number_and_its_text_are_never_averaged():
     assert medians(setting_figure(frame, "n", legend="tag"), "series") == {"tag=7": 0.1, 'tag="7"': 0.9}
 
 
+def test_cells_that_nothing_else_tells_apart_go_by_their_hashes():
+    frame = results(*(cell(variant="tag=1e-05", tag=tag, cell=key) for tag, key in ((1e-5, "a"), ("1e-05", "b"))))
+    assert labelled(frame)["series"].tolist() == ["GRU cell=a tag=1e-05", "GRU cell=b tag=1e-05"]
+
+
 def test_false_comes_before_true():
     frame = results(cell(accuracies=[0.9], typed={"task.equals": True}), cell(n=3, **{"task.equals": False}))
     (axes,) = setting_figure(frame, "task.equals").axes

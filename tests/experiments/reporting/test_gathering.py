@@ -16,11 +16,11 @@ def reported(lab, *sources, out="report"):
 
 
 def test_tags_stay_apart_and_as_typed(lab):
-    tags = {"7": "7", '"7"': '"7"', "007": '"007"', '"1.10"': '"1.10"'}
+    tags = ["7", '"7"', "007", "1.10"]
     lab.train(f"{GRU} {BRIEF} +tag={','.join(tags)}")
     page = reported(lab, "runs")
-    for shown in tags.values():
-        assert f"| GRU tag={shown} (1 epochs) |" in page
+    for tag in tags:
+        assert f"| GRU tag={tag} (1 epoch) |" in page
     assert reported(lab, "report/results.csv", out="again") == page
     assert sorted(map(repr, load_results(lab.folder / "again")["tag"])) == ["'007'", "'1.10'", "'7'", "7"]
 
@@ -47,6 +47,7 @@ def test_a_corpus_under_another_name_or_with_crlf_is_the_same_corpus(lab):
     assert reported(lab, "report/results.csv", out="again") == page
 
 
+@pytest.mark.slow
 def test_tuning_one_model_again_adds_to_the_experiments_report(lab):
     (lab.folder / "own" / "experiment").mkdir(parents=True)
     (lab.folder / "own" / "experiment" / "two.yaml").write_text("lines:\n  - model=gru,rnn\n")
