@@ -10,6 +10,7 @@ COMPARED = {
     "test_loss": ("train_loss", "test_loss"),
 }
 HEADLINES = tuple(COMPARED)
+SOLVED = 0.9  # the accuracy from which a seed counts as having solved its task
 
 
 def headline(scores: Container[str]) -> str:

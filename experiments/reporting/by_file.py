@@ -73,6 +73,8 @@ def score_table(frame: pd.DataFrame, score: str) -> Table:
 
 
 def _cell(rows: pd.DataFrame, score: str) -> list[str]:
+    if not has(rows, score):
+        return [tables.no_value(rows)]
     lines = tables.median_lines(Spread.of(rows[score]), score)
     if score in ("chance", "floor", "test_majority_accuracy"):  # of the split, whatever the seed
         return lines[:1]

@@ -26,7 +26,7 @@ from experiments.reporting.styles import COLOURS as COLOURS
 from experiments.reporting.styles import DASHES, Style
 
 GREY = "#555555"
-FLOOR = {"color": "#B8B8B8", "linewidth": 2.2, "zorder": 1}
+FLOOR: Style = {"color": "#B8B8B8", "linewidth": 2.2, "zorder": 1}
 MAX_PANELS = 12
 MAX_MARKED = 25  # points on a line
 COLUMN, WIDTH = 3.3, 7.0  # inches: one column of a journal's page, and two

@@ -16,7 +16,7 @@ from experiments.reporting.labels import is_count_model
 from experiments.reporting.numbers import by_seed
 from experiments.reporting.styles import Palette
 from experiments.reporting.summary import Spread
-from experiments.reporting.tables import number
+from experiments.reporting.tables import no_value, number
 
 MAX_ROWS = 100
 MAX_NUMBERED = 12  # classes whose counts still fit into a matrix's squares
@@ -38,13 +38,13 @@ def draw_scores(frame: pd.DataFrame, score: str, title: str, palette: Palette | 
         axes.plot(factor * spread.median, row, **style)
         if interval := spread.interval:
             axes.hlines(row, factor * interval[0], factor * interval[1], style["color"], linewidth=0.8, zorder=1.5)
-        medians.append(number(score, spread.median) if len(spread.values) else "diverged")
+        medians.append(number(score, spread.median) if len(spread.values) else no_value(own))
         bounds.append(interval or (np.nan, np.nan))
     keys = drawing.seed_key() | {"median, 95% interval": Line2D([], [], marker="o", ms=4, lw=0.8, color=GREY)}
     floor = floor_of(frame, score).groupby(frame["series"], sort=False).max()[: len(groups)]
     if floor.notna().any():  # beside each row, since their tasks' settings may differ
         edges = np.repeat(np.arange(len(groups) + 1) - 0.5, 2)[1:-1]
-        (keys[floor_name(frame, score)],) = axes.plot(factor * floor.to_numpy().repeat(2), edges, **FLOOR)  # type: ignore[arg-type]
+        (keys[floor_name(frame, score)],) = axes.plot(factor * floor.to_numpy().repeat(2), edges, **FLOOR)
     drawing.dress(axes)
     axes.locator_params(axis="x", integer=False, nbins=5)
     axes.set_yticks(range(len(names)), names)

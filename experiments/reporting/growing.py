@@ -34,4 +34,10 @@ def extend_report(plan: Plan) -> Path | None:
     """Returns its page, if there is anything to report."""
     folder = plan.options.out / "reports" / str(plan.report)
     results = with_earlier(plan, folder / "results.csv")
-    return None if results.empty else write_report(results, folder, **plan.view)
+    if results.empty:
+        return None
+    try:
+        return write_report(results, folder, **plan.view)
+    except UserError as error:  # a part of the experiment may lack what its own figure needs
+        results.attrs["warnings"].append(f"The experiment's own figure is left out: {error}")
+        return write_report(results, folder)

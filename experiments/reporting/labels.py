@@ -24,7 +24,7 @@ NAMES = {
 }
 
 
-def labelled(results: pd.DataFrame, by: Iterable[str] = ()) -> pd.DataFrame:
+def labelled(results: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
     """Each seed once, in the paper's order of models, with a `series` that tells apart all that must not be averaged.
 
     `epochs` becomes the count that was asked for. These columns are added too:
@@ -39,7 +39,7 @@ def labelled(results: pd.DataFrame, by: Iterable[str] = ()) -> pd.DataFrame:
     cells = frame.drop_duplicates(["cell", "epochs"])
     names = pd.concat(_named(own) for _, own in cells.groupby(["task", digests(cells)]))
     frame = frame.merge(names, on=["cell", "epochs"], suffixes=("_tag", ""))
-    known = frame.groupby(["task", "n", "_problem", digests(frame)])[["floor", "target_floor"]].transform("max")
+    known = frame.groupby(["task", "n", "_problem", digests(frame), *by])[["floor", "target_floor"]].transform("max")
     frame = frame.fillna(known)  # for older runs beside newer ones
 
     places = {}

@@ -55,12 +55,11 @@ def write_report(
     _comparison(page, frame)
     _doubts(page, frame, warnings)
     made = page.files | {PAGE: page.text()}
-    if _holds_trials(folder / "tuning.csv"):
-        made.pop("tuning.csv", None)
+    trials = {"tuning.csv"} if _holds_trials(folder / "tuning.csv") else set()
 
     earlier = MADE.findall((folder / PAGE).read_text(errors="replace")) if (folder / PAGE).is_file() else []
-    files.write_all(folder, made)
-    for name in set(earlier) - {*made, "tuning.csv"}:  # an earlier report's, which would pass for this one's
+    files.write_all(folder, {name: content for name, content in made.items() if name not in trials})
+    for name in set(earlier) - set(made) - trials:  # an earlier report's, which would pass for this one's
         (folder / name).unlink(missing_ok=True)
     return folder / PAGE
 

@@ -7,14 +7,13 @@ from typing import Any
 import pandas as pd
 
 from experiments.common.errors import UserError
-from experiments.common.scores import headline
+from experiments.common.scores import SOLVED, headline
 from experiments.reporting.results_file import column_of
 from experiments.runs.folder import METRICS, Run
 from experiments.runs.record import Record, Result
 from experiments.runs.tuned import read_rate
 from experiments.spec.settings import CellSpec, short_name, spelt
 
-SOLVED = 0.9  # the validation accuracy that `solved_step` waits for
 Metrics = list[dict[str, float]]
 
 

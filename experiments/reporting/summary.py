@@ -1,19 +1,18 @@
 """From runs to cells: which rows belong together, and what their seeds add up to."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from experiments.common.scores import HEADLINES, headline
+from experiments.common.scores import HEADLINES, SOLVED, headline
 from experiments.common.terminal import spans
 from experiments.reporting import paper
 from experiments.reporting.labels import spelt_out
 from experiments.reporting.results_file import CELL, variant_words
 from experiments.spec.settings import SIZES
 
-SOLVED = 0.9
 RESAMPLES = 2000
 PAPER_TABLES = {("addition", "full"): "1", ("addition", "half"): "2"}
 
@@ -122,12 +121,8 @@ def shared_words(rows: pd.DataFrame) -> dict[str, str]:
     return {name: value for name, value in first.items() if all(own.get(name) == value for own in rows["_shared"])}
 
 
-def ordered_sizes(sizes: Iterable[str]) -> list[str]:
-    return sorted(set(sizes), key=lambda size: (size not in SIZES, len(size), size))
-
-
 def sections(frame: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
     """Each task and size has a table and figures of its own."""
     for task, rows in frame.groupby("task"):
-        for size in ordered_sizes(rows["size"]):
+        for size in sorted(set(rows["size"]), key=lambda size: (size not in SIZES, len(size), size)):
             yield task, size, rows[rows["size"] == size]

@@ -11,6 +11,7 @@ from experiments.common.scores import is_share, scale, title
 from experiments.common.terminal import counted, harmless
 from experiments.reporting.floors import floors, is_at_floor
 from experiments.reporting.labels import is_count_model
+from experiments.reporting.results_file import OPTIONAL_WHOLE, WHOLE
 from experiments.reporting.summary import PAPER_TABLES, Spread, has, leading_score, published, sections
 
 MARGIN = 0.01  # how far outside our seeds' range the paper's value may lie
@@ -96,26 +97,32 @@ def _stacked(cell: Sequence[str]) -> str:
 
 def number(score: str, value: float, sign: str = "") -> str:
     digits = 1 if is_share(score) else 2 if score.endswith("perplexity") else 3
+    if score in (*WHOLE, *OPTIONAL_WHOLE, "train_flops"):
+        digits = 0
     return f"{scale(score) * value:{sign},.{digits}f}".replace("inf", "infinite")
 
 
 def median_lines(spread: Spread, score: str) -> list[str]:
     """The median, and its interval if it has one."""
-    if not len(spread.values):
-        return ["diverged"]
     interval = spread.interval
     bounds = [f"[{number(score, interval[0])}, {number(score, interval[1])}]"] if interval else []
     return [number(score, spread.median), *bounds]
+
+
+def no_value(rows: pd.DataFrame) -> str:
+    return "" if has(rows, leading_score(rows)) else "diverged"
 
 
 def score_lines(rows: pd.DataFrame, score: str, marks_floor: bool = True) -> list[str]:
     """A table's cell for these seeds."""
     spread = Spread.of(rows[score])
     if not len(spread.values):
-        return ["diverged" if (rows["status"] == "diverged").any() else ""]
+        return [no_value(rows)]
     notes = [f"{spread.solved}/{spread.seeds}"] if re.fullmatch("(train|validation|test)_accuracy", score) else []
     if diverged := rows[leading_score(rows)].isna().sum():
         notes.append(f"{diverged} diverged")
+    if lacking := spread.seeds - len(spread.values) - diverged:  # as a seed that never solves has no solved_step
+        notes.append(f"{lacking} without a value")
     if score == "train_accuracy" and has(rows, "max_epochs"):
         notes.append(f"{rows['max_epochs'].count()} stopped early")
     if marks_floor and score != "train_accuracy" and is_at_floor(rows, score):

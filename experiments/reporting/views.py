@@ -111,6 +111,8 @@ def score_names(frame: pd.DataFrame, score: Scores) -> list[str]:
     all_diverged, columns = (frame["status"] == "diverged").all(), []
     for name in asked:
         if not (column := scores.column(name, frame.columns if all_diverged else known)):
+            if scores.column(name, frame.columns[frame.isna().all()]):
+                raise UserError(f"none of these runs has a value for {name}. Choose another score.")
             offered = [name for name in known if re.match("(train|validation|test)_|solved_step", name)]
             offered += ["target_accuracy"] if "test_digit_accuracy" in known else []
             raise UserError(f"{name} is not a score of these runs. {nearest(name, offered)}")

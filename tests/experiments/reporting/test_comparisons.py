@@ -66,6 +66,14 @@ def test_one_score_leads_in_figures_tables_and_differences(tmp_path):
     assert "| GRU | GLA | 2, 2 | -30.0 |" in (tmp_path / "differences.md").read_text()
 
 
+def test_seeds_without_a_score_are_not_called_diverged(tmp_path):
+    frame = results(cell("gru", [0.9, 0.95, 0.2]), cell("rnn")).assign(solved_step=[1000, 3000, None, None])
+    write_report(frame, tmp_path, score="solved_step")
+    table = (tmp_path / "table-recall-5000.md").read_text()
+    assert "| Solved step | 2,000 [1,000, 3,000] (1 without a value) |" in table
+    assert "diverged" not in table
+
+
 def test_a_file_under_two_names_has_one_section(tmp_path):
     on_file = {"task": "classify", "task.digest": "abc", "test_confusion": json.dumps({"a": [1, 0], "b": [0, 1]})}
     cells = [cell(model, typed={"task.path": name}, **on_file) for model, name in (("gru", "a.csv"), ("rnn", "b.csv"))]

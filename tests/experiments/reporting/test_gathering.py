@@ -47,6 +47,14 @@ def test_a_corpus_under_another_name_or_with_crlf_is_the_same_corpus(lab):
     assert reported(lab, "report/results.csv", out="again") == page
 
 
+def test_an_experiment_gets_its_report_though_its_own_figure_cannot_be_drawn(lab):
+    (lab.folder / "own" / "experiment").mkdir(parents=True)
+    (lab.folder / "own" / "experiment" / "far.yaml").write_text(f"x: task.test_n\nlines:\n  - {GRU}\n")
+    lab.train(f"experiment=far plugins={lab.folder / 'own'} {BRIEF}")
+    page = (lab.folder / "runs" / "reports" / "far" / "report.md").read_text()
+    assert "left out: none of these runs has a value for task.test_n" in page
+
+
 @pytest.mark.slow
 def test_tuning_one_model_again_adds_to_the_experiments_report(lab):
     (lab.folder / "own" / "experiment").mkdir(parents=True)
