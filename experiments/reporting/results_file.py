@@ -1,5 +1,6 @@
 """results.csv: its columns, and writing and reading it."""
 
+import contextlib
 import io
 import json
 import re
@@ -45,6 +46,7 @@ FORMS = {
     "tuned": ("yes|edge|", "yes, edge or empty"),
     "tuning": (rf"(validation_\w+( {_NUMBER}:({_NUMBER}|inf|nan))+)?", "a score's name, and then RATE:SCORE pairs"),
 }
+MISSING = ["NA", "NaN"]  # as R and others write an empty cell
 MAX_BYTES = 500_000_000
 EXCEL_CELL = 32_767  # the most that a cell holds, in UTF-16's units
 PIECE = 16_000  # characters, which may take two units each
@@ -132,7 +134,9 @@ def read_results(path: Path) -> pd.DataFrame:
     if missing := [name for name in (*REQUIRED, "variant", "cell") if name not in cells]:
         raise UserError(f"{path} lacks the columns {', '.join(missing)}. Keep every column that the report wrote.")
     cells.index += start + 2  # line numbers
-    cells = _rejoined(cells.fillna("").apply(lambda column: column.str.strip()))
+    cells = _rejoined(cells.fillna("").apply(lambda column: column.str.strip()).replace(MISSING, ""))
+    cells["variant"] = cells["variant"].str.replace("\xa0", " ")
+    cells = _ungrouped(cells)
     cells = cells.apply(lambda column: column.str.replace(f"^'(?='*{FORMULA})", "", regex=True))
     cells = cells.loc[(cells != "").any(axis=1), ~cells.columns.str.startswith("Unnamed: ")]
     words = {variant: variant_words(variant) for variant in cells["variant"].unique()}
@@ -145,14 +149,25 @@ def read_results(path: Path) -> pd.DataFrame:
     if "curve_epochs" in results and "test_curve" in results:
         epochs, points = (results[name].str.split().str.len() for name in ("curve_epochs", "test_curve"))
         _require((epochs == points) | (epochs * points == 0), cells["curve_epochs"], path, "as long as test_curve")
-    _restore_texts(results, words)
+    _restore_tags(results, words)
     scored = results.filter(items=HEADLINES).notna().any(axis=1)
     return results.assign(status=scored.map({True: "finished", False: "diverged"}))
 
 
 def _column_name(header: str) -> str:
-    plain = header.strip().lower().replace(" ", "_")
-    return plain if plain in NAMED else header.strip()
+    name = re.sub(r" (?!\()", "_", header.strip())  # but for a piece's number
+    return name.lower() if name.lower() in NAMED else name
+
+
+def _ungrouped(cells: pd.DataFrame) -> pd.DataFrame:
+    """Without the marks between thousands. The scores, which stay far below 1,000, show which mark is decimal."""
+    small = cells.filter(items=[*SHARES, "train_loss", "test_loss"])
+    group, decimal = (".", ",") if any(small[name].str.contains(",").any() for name in small) else (",", ".")
+    mark = rf"[{group}'\s]"
+    for name in cells.columns.difference(TEXT):
+        is_grouped = cells[name].str.fullmatch(rf"[1-9]\d{{0,2}}({mark}\d{{3}})+([{decimal}]\d+)?")
+        cells[name] = cells[name].mask(is_grouped, cells[name].str.replace(mark, "", regex=True))
+    return cells
 
 
 def _typed(column: pd.Series, path: Path) -> pd.Series:
@@ -204,22 +219,28 @@ def _whole_numbers(column: pd.Series) -> pd.Series:
     return numbers.where((numbers % 1 == 0) & numbers.between(0, 2**53))
 
 
-def _restore_texts(results: pd.DataFrame, words: dict[str, dict[str, str]]) -> None:
+def _restore_tags(results: pd.DataFrame, words: dict[str, dict[str, str]]) -> None:
     """Only the variant tells that a tag such as 007 or "7" is text, and only it survives a spreadsheet."""
+    typed: dict[str, list[tuple[pd.Index, Any]]] = {}
     for variant, rows in results.groupby("variant").groups.items():
         for setting, value in words[variant].items():
-            name = column_of(setting)
-            if name in results and _is_text(value) and not isinstance(results.at[rows[0], name], str):
-                results[name] = results[name].astype(object)
-                results.loc[rows, name] = re.sub(r'^"(.*)"$', r"\1", value)
+            typed.setdefault(column_of(setting), []).append((rows, _value(value)))
+    for name in results.columns.intersection(list(typed)).difference(TEXT):
+        if any(isinstance(value, str) or (type(value) is int and abs(value) > 2**53) for _, value in typed[name]):
+            results[name] = results[name].astype(object)
+            for rows, value in typed[name]:
+                if value is not None and not isinstance(results.at[rows[0], name], str):
+                    results.loc[rows, name] = value
+            results[name] = results[name].infer_objects()
 
 
-def _is_text(value: str) -> bool:
+def _value(spelling: str) -> Any:
     """A variant spells a number in Python's way, and in no other."""
-    try:
-        return value != (str(int(value)) if value.lstrip("-").isdecimal() else str(float(value)))
-    except ValueError:
-        return value not in ("true", "false", "null")
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            if str(kind(spelling)) == spelling:
+                return kind(spelling)
+    return {"true": True, "false": False, "null": None}.get(spelling, re.sub(r'^"(.*)"$', r"\1", spelling))
 
 
 def _is_confusion(text: str) -> bool:

@@ -123,6 +123,7 @@ def test_a_published_csv_opens_whole(name):
     ]
 
 
+@pytest.mark.slow
 def test_a_report_rebuilds_from_its_csv_alone(report, lab):
     shutil.copy(report / "results.csv", lab.folder)
     lab.run("report", lab.folder / "results.csv", "--out", lab.folder / "again")

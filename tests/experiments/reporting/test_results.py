@@ -36,11 +36,16 @@ def test_tags_stay_as_typed(tmp_path, quote):
     tags |= {f"{quote}{text}{quote}": text for text in ("007", "1.10", "1e3", "1,5", "5%", "TRUE")}
     frame = results(*(cell(variant=f"tag={spelt}", tag=tag, n=n) for n, (spelt, tag) in enumerate(tags.items())))
     back = load_results(saved(tmp_path / "a.csv", frame))
-    assert back["tag"].tolist() == list(tags.values())
+    assert list(map(repr, back["tag"])) == list(map(repr, tags.values()))
     assert as_typed(saved(tmp_path / "b.csv", back))["tag"].tolist()[:2] == ["7", "1.5"]
     stripped = as_typed(tmp_path / "a.csv").replace({"tag": {"007": "7", "1.10": "1.1"}})  # as a spreadsheet does
     stripped.to_csv(tmp_path / "c.csv", index=False)
     assert load_results(tmp_path / "c.csv")["tag"].tolist() == list(tags.values())
+
+
+def test_a_long_number_as_a_tag_keeps_every_digit(tmp_path):
+    frame = results(cell(variant="job=20261226164700001"), cell("rnn")).assign(job=["20261226164700001", ""])
+    assert load_results(saved(tmp_path / "a.csv", frame))["job"][0] == 20261226164700001
 
 
 def test_an_old_tag_keeps_its_value_when_a_column_takes_its_name(tmp_path):
@@ -62,6 +67,25 @@ def test_a_damaged_value_is_refused(tmp_path, column, value):
     frame = results(cell(test_curve="0.1 0.2")).assign(**{column: value})
     with pytest.raises(UserError, match=f"line 2: {column} is"):
         load_results(saved(tmp_path / "a.csv", frame))
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "written", "seconds"),
+    [("0.5", "1,234", 1234), ("0,5", "1,234", 1.234), ("0,5", "1.234.567,5", 1234567.5), ("0,5", "1\xa0234", 1234)],
+)
+def test_the_scores_show_which_mark_is_decimal(tmp_path, accuracy, written, seconds):
+    frame = results(cell()).assign(test_accuracy=accuracy, train_seconds=written)
+    assert load_results(saved(tmp_path / "a.csv", frame))["train_seconds"].tolist() == [seconds]
+
+
+def test_a_file_with_na_for_gaps_and_spaces_in_its_header(tmp_path):
+    frame = results(cell(typed={"batch_size": 64, "tag": "NA"}), cell("rnn", [None], status="diverged"))
+    typed = as_typed(saved(tmp_path / "a.csv", frame)).replace("", "NA").rename(columns={"batch_size": "batch size"})
+    typed.replace({"variant": {"batch_size=64 tag=NA": "batch_size=64\xa0tag=NA"}}).to_csv(
+        tmp_path / "b.csv", index=False
+    )
+    pd.testing.assert_frame_equal(load_results(tmp_path / "b.csv"), load_results(tmp_path / "a.csv"))
+    assert load_results(tmp_path / "b.csv")["tag"][0] == "NA"
 
 
 def test_no_cell_is_too_long_for_excel(tmp_path):
