@@ -9,7 +9,8 @@ class Conv(nn.Module):
 
     def __init__(self, width: int, size: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter((2 * torch.rand(size, width) - 1) / size**0.5)  # the oldest position first
+        self.weight = nn.Parameter(torch.empty(size, width))  # the oldest position first
+        nn.init.uniform_(self.weight, -(size**-0.5), size**-0.5)
 
     def forward(self, x: Tensor, recent: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """(B, T, width) -> the same, and the `size - 1` last inputs, which are the next call's `recent`."""

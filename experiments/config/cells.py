@@ -1,7 +1,6 @@
 """One combination of values, resolved into a checked and sized cell."""
 
 import contextlib
-import copy
 import inspect
 import json
 import math
@@ -82,7 +81,8 @@ class Resolver:
         """Combinations that differ only in their seeds or epochs share one cell, unless a setting is tied to those."""
         rest = json.dumps({name: values[name] for name in values if name not in Wanted.model_fields}, default=str)
         if rest not in self._ties:
-            self._ties[rest] = " ".join(re.findall(r"\$\{[^}]*", f"{composing.defaults(values, self.plugins)} {rest}"))
+            written = f"{composing.written_defaults(values, self.plugins)} {rest}"
+            self._ties[rest] = " ".join(re.findall(r"\$\{[^}]*", written))
         wanted = {name: values[name] for name in Wanted.model_fields if name in values}
         ties = f"{self._ties[rest]} {list(wanted.values())}"
         free = {name: value for name, value in wanted.items() if name not in ties and not isinstance(value, str)}
@@ -179,14 +179,16 @@ class Resolver:
             built = building.build_task(task, scale.n, self.plugins, _protocol(config).validation, None, digest)
         if "prompt_length" in inspect.signature(building.target("model", model.name, self.plugins)).parameters:
             needs.check_prompt(model, task, built)
-        trial = copy.deepcopy(tree)
+        lengths = built.max_length, getattr(built, "prompt_length", None)
+        written = composing.plain(tree.model, resolve=False)
+        unsized = json.dumps([written, config["model"], config["mixer"], lengths])
 
         def count(dials: dict[str, int], vocab_size: int = built.vocab_size) -> int:
-            for dial, value in dials.items():  # in the tree, since other settings may follow a dial
-                trial.model[dial] = value
-            now = {group: composing.plain(trial[group]) for group in ("model", "mixer")}
-            key = json.dumps([now, vocab_size, built.max_length, getattr(built, "prompt_length", None)])
+            key = f"{unsized} {dials} {vocab_size}"
             if key not in self._counts:
+                tree.model.update(dials)  # in the tree, since other settings may follow a dial
+                now = {group: composing.plain(tree[group]) for group in ("model", "mixer")}
+                tree.model.update({dial: written.get(dial) for dial in dials})
                 parts = checked_component("model", now["model"], self.plugins), self._parts("mixer", now)
                 with _constructing("model", model.name):
                     self._counts[key] = sizing.count_parameters(
@@ -210,14 +212,14 @@ class Resolver:
                     f"The nearest is size={budgeted(dials)}; or change the model's other settings."
                 )
             dials = {dial: value for dial, value in dials.items() if model.arguments.get(dial) is None}
-            trial = copy.deepcopy(tree)
             if "size" in typed:
                 self.notes[f"size={size} cannot be met with {model.name}'s dials as set; its size is custom."] = None
             size = "custom"
         if count(dials) > MAX_SIZE * (1 + sizing.TOLERANCE):
             raise UserError(f"model={model.name} would have {count(dials):,} parameters; the limit is {MAX_SIZE:,}.")
+        params = count(dials)
         tree.model.update(dials)
-        return size, count(dials)
+        return size, params
 
     def _variant(self, settings: Settings, values: Mapping[str, Any]) -> str:
         flat = settings.flat()
@@ -238,7 +240,7 @@ class Resolver:
             try:
                 self._usual[key] = self._settings(axes, ())[0].flat()
             except UserError:  # only the typed values bring this size within reach
-                self._usual[key] = flatten(composing.plain(composing.defaults(axes, self.plugins), resolve=False))
+                self._usual[key] = flatten(composing.written_defaults(axes, self.plugins))
         return self._usual[key]
 
 

@@ -60,6 +60,11 @@ def _hydra(words: tuple[str, ...], plugins: Path | None, _contents: tuple[bytes,
 
 def defaults(values: Mapping[str, Any], plugins: Path | None) -> DictConfig:
     """A private copy of the config for the groups that `values` names."""
+    return OmegaConf.create(written_defaults(values, plugins))
+
+
+def written_defaults(values: Mapping[str, Any], plugins: Path | None) -> dict[str, Any]:
+    """The same as plain values, with nothing resolved."""
     names = {group: spelt(values[group]) for group in COMPOSED if group in values}
     words = tuple(f"{group}={_stand_in(group, name, plugins)}" for group, name in names.items())
     own = [path for group in COMPOSED for path in (plugins / group).glob("*.yaml")] if plugins else []
@@ -72,7 +77,7 @@ def defaults(values: Mapping[str, Any], plugins: Path | None) -> DictConfig:
         tree["model"]["mixers"] = [tree["model"]["name"]]
     tree["task"] = dict.fromkeys(building.LENGTHS) | tree["task"]
     tree["protocol"] = {"schedule": "cosine", "evaluated": None} | tree["protocol"]
-    return OmegaConf.create(tree)
+    return tree
 
 
 def drop_unknown_defaults(config: DictConfig, group: str, plugins: Path | None) -> None:
