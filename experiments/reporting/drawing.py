@@ -97,6 +97,8 @@ def titled(title: str, width: float, height: float) -> PaperFigure:
 def dress(axes: Axes) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     axes.tick_params(which="both", labelsize=SMALL)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.get_offset_text().set_fontsize(SMALL)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="#EBEBEB", linewidth=0.5)
     axes.set_axisbelow(True)

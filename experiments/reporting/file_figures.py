@@ -71,7 +71,7 @@ def draw_confusions(matrices: dict[str, pd.DataFrame], title: str) -> Figure:
     for i, name in enumerate(names):
         axes, counts = figure.add_subplot(rows, columns, i + 1), matrices[name].to_numpy()
         shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
-        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")  # squares would push long labels off
         for (row, column), count in np.ndenumerate(counts if classes <= MAX_NUMBERED else []):
             colour = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, f"{count:,}", ha="center", va="center", fontsize=SMALL, color=colour)
