@@ -126,8 +126,9 @@ def read_results(path: Path) -> pd.DataFrame:
         )
     except pd.errors.ParserError as error:
         raise UserError(f"{path} cannot be read as a table: {str(error).strip()}") from None
+    cells = cells.loc[:, ~cells.columns.str.startswith("Unnamed: ")]
     if "test_accuracy" not in lines[start]:  # the whole header has been restyled
-        cells.columns = [name if name.startswith("Unnamed: ") else name.lower() for name in cells.columns]
+        cells.columns = cells.columns.str.lower()
     cells.columns = [_column_name(name) for name in cells.columns]
     if twice := cells.columns[cells.columns.duplicated()].tolist():
         raise UserError(f"{path} has the column {twice[0]} twice. Remove one.")
@@ -138,7 +139,7 @@ def read_results(path: Path) -> pd.DataFrame:
     cells["variant"] = cells["variant"].str.replace("\xa0", " ")
     cells = _ungrouped(cells)
     cells = cells.apply(lambda column: column.str.replace(f"^'(?='*{FORMULA})", "", regex=True))
-    cells = cells.loc[(cells != "").any(axis=1), ~cells.columns.str.startswith("Unnamed: ")]
+    cells = cells[(cells != "").any(axis=1)]
     words = {variant: variant_words(variant) for variant in cells["variant"].unique()}
     if not set(LATER) <= set(cells.columns):
         cells = cells.rename(columns={name: column_of(name) for own in words.values() for name in own if name in LATER})

@@ -78,12 +78,10 @@ def test_the_scores_show_which_mark_is_decimal(tmp_path, accuracy, written, seco
     assert load_results(saved(tmp_path / "a.csv", frame))["train_seconds"].tolist() == [seconds]
 
 
-def test_a_file_with_na_for_gaps_and_spaces_in_its_header(tmp_path):
+def test_a_file_with_row_numbers_na_for_gaps_and_spaces_in_its_header(tmp_path):
     frame = results(cell(typed={"batch_size": 64, "tag": "NA"}), cell("rnn", [None], status="diverged"))
     typed = as_typed(saved(tmp_path / "a.csv", frame)).replace("", "NA").rename(columns={"batch_size": "batch size"})
-    typed.replace({"variant": {"batch_size=64 tag=NA": "batch_size=64\xa0tag=NA"}}).to_csv(
-        tmp_path / "b.csv", index=False
-    )
+    typed.replace({"variant": {"batch_size=64 tag=NA": "batch_size=64\xa0tag=NA"}}).to_csv(tmp_path / "b.csv")
     pd.testing.assert_frame_equal(load_results(tmp_path / "b.csv"), load_results(tmp_path / "a.csv"))
     assert load_results(tmp_path / "b.csv")["tag"][0] == "NA"
 
