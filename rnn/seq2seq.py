@@ -77,7 +77,7 @@ class EncoderDecoder(nn.Module):
 
 
 class Seq2Seq(EncoderDecoder):
-    """Sutskever et al. (2014), with GRUs: all that the decoder knows of the prompt is the encoder's last state."""
+    """Two GRUs (Cho et al., 2014). All that the decoder knows of the prompt is the encoder's last state."""
 
     def __init__(
         self,

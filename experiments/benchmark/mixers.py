@@ -74,11 +74,12 @@ class _Memory(TorchDispatchMode):
 
 def _pass(layer: nn.Module, x: Tensor) -> float:
     """Seconds for the output, and the gradients of the input and the parameters."""
-    start = time.perf_counter()
+    clock = time.process_time if x.is_cpu else time.perf_counter  # other programs barely move the processor's time
+    start = clock()
     torch.autograd.grad(layer(x), [x, *layer.parameters()], x.detach())
     if x.is_cuda:
         torch.cuda.synchronize(x.device)
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def _measure(layers: Sequence[nn.Module], length: int, device: torch.device, repeats: int) -> list[tuple[float, float]]:

@@ -1,0 +1,2 @@
+_target_: flip.Flip
+signed: true
