@@ -107,13 +107,13 @@ class Fit(L.LightningModule):
         return [optimizer], [{"scheduler": cosine, "interval": "step"}]
 
 
-def seconds(kind: str, size: str, n: int, epochs: int, workers: int = 0) -> float:
+def seconds(kind: str, size: str, n: int, epochs: int, workers: int = 0, precision: Any = None) -> float:
     loader = torch.utils.data.DataLoader(Sums(n), batch_size=128, num_workers=workers, persistent_workers=workers > 0)
     with tempfile.TemporaryDirectory() as scratch:
         trainer = L.Trainer(
             max_epochs=epochs,
             devices=1,
-            precision="16-mixed" if torch.cuda.is_available() else "32-true",
+            precision=precision or ("16-mixed" if torch.cuda.is_available() else "32-true"),
             default_root_dir=scratch,
             enable_progress_bar=False,
             enable_model_summary=False,

@@ -28,7 +28,7 @@ COMMANDS = {
     "neighbours": "list the nearest words in a model's embeddings",
     "items": "draft or screen questionnaire items",
     "classify": "label the texts of a sheet",
-    "bench": "time training against stock Lightning, or sampling against transformers",
+    "bench": "time training against stock Lightning, or mixers and sampling against transformers",
 }
 
 

@@ -1,17 +1,18 @@
-"""Time our training and stock Lightning's in turn, or our sampling and transformers'. A CPU gets one thread."""
+"""Time our training and stock Lightning's in turn, or else our mixers or sampling. A CPU gets one thread."""
 
 from collections.abc import Sequence
 
 import psutil
 
-from experiments.benchmark import contest
-from experiments.benchmark.contestants import Case
+from experiments.benchmark import training
+from experiments.benchmark.timings import Case
 from experiments.commands.arguments import Parser, between
 from experiments.common import provenance
 from experiments.common.terminal import counted, say
 from experiments.spec.settings import SIZES
 
 MODELS = ("gpt", "rnn", "lstm", "gru")  # those that the baseline has
+PRECISIONS = ("auto", "bf16-mixed", "32-true")  # those that a pack can take
 GPT2 = "openai-community/gpt2"
 
 
@@ -23,8 +24,11 @@ def main(words: Sequence[str]) -> int:
     parser.add_argument("--n", type=between(2, 100), default=7, help="numbers in a problem (default: 7)")
     parser.add_argument("--epochs", type=between(1, 100), help="in each timing (default: 1 on a CPU, 5 on a GPU)")
     parser.add_argument("--repeats", type=between(1, 100), default=3, help="timings of each side (default: 3)")
-    parser.add_argument("--scaling", action="store_true", help="instead, time ours at n=100 against n=10")
-    parser.add_argument(
+    parser.add_argument("--precision", choices=PRECISIONS, default="auto", help="of both sides (default: auto)")
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--scaling", action="store_true", help="instead, time ours at n=100 against n=10")
+    instead.add_argument("--mixers", action="store_true", help="instead, time one layer of each mixer")
+    instead.add_argument(
         "--generation",
         nargs="?",
         const=GPT2,
@@ -32,10 +36,12 @@ def main(words: Sequence[str]) -> int:
         help=f"instead, time sampling from {GPT2}, or from MODEL",
     )
     args = parser.parse_args(words)
+    if (args.mixers or args.generation) and args.precision == "bf16-mixed":
+        parser.error("--mixers and --generation are timed in 32 bits, so leave --precision out")
 
     import torch
 
-    from experiments.training.hardware import pick_device
+    from experiments.training.hardware import Hardware, pick_device
 
     gpu = pick_device(args.device).type == "cuda"
     epochs = args.epochs or (5 if gpu else 1)
@@ -47,7 +53,13 @@ def main(words: Sequence[str]) -> int:
 
         sampling.compare(args.generation, pick_device(args.device), args.repeats)
         return 0
-    say(f"Timings: {args.repeats} of {counted(epochs, 'epoch')} each{'' if args.scaling else f', at n={args.n}'}\n")
-    cases = [Case(model, size, args.n, epochs, gpu) for size in args.sizes for model in args.models]
-    (contest.scale if args.scaling else contest.compare)(cases, args.repeats)
+    if args.mixers:
+        from experiments.benchmark import mixers
+
+        mixers.compare(pick_device(args.device), args.repeats)
+        return 0
+    precision, length = Hardware.choose(gpu, args.precision).precision, "" if args.scaling else f", at n={args.n}"
+    say(f"Timings: {args.repeats} of {counted(epochs, 'epoch')} each, in {precision}{length}\n")
+    cases = [Case(model, size, args.n, epochs, gpu, precision) for size in args.sizes for model in args.models]
+    (training.scale if args.scaling else training.compare)(cases, args.repeats)
     return 0

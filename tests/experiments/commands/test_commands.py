@@ -7,7 +7,6 @@ import zipfile
 import pytest
 import yaml
 
-from experiments.benchmark import contest, contestants, plain
 from experiments.commands import COMMANDS
 from experiments.common.provenance import PACKAGES
 from tests.support import GRU, ROOT, SMALL
@@ -93,31 +92,3 @@ def test_the_wheel_trains_and_reports_beside_a_data_py(tmp_path):
     done = subprocess.run(words, cwd=work, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert "- Code: v" in (work / "runs" / "reports" / "quick" / "report.md").read_text()  # not the checkout's commit
-
-
-def test_the_benchmark_times_both_sides(lab, monkeypatch):
-    """In this process and with a small baseline, for the arithmetic of the table rather than for any speed."""
-    timings = iter([9.0, 5.0, 4.0, 6.0, 100.0, 2.0])
-
-    class Here:
-        def __enter__(self):
-            return lambda function, *args: function(*args)
-
-        def __exit__(self, *_):
-            pass
-
-    real = contestants.ours(contestants.Case("gru", "20000", 2, 1, False), 1)
-    assert 0 < real.training < real.whole
-    monkeypatch.setattr(contest, "_process", lambda gpu: Here())
-    monkeypatch.setattr("psutil.cpu_count", lambda: 2)
-    monkeypatch.setattr(plain, "seconds", lambda *_: next(timings))
-    monkeypatch.setattr(contestants, "ours", lambda *_: contestants.Timing(2.0, 3.0, 10**6))
-    out = lab.run("bench", "--device", "cpu", "--models", "gru", "--sizes", "half").out
-    (row,) = (line.split() for line in out.splitlines() if line.startswith("gru"))
-    assert row[:8] == ["gru", "half", "1", "1", "6,000.0", "2,000.0", "3.00", "2.00"]
-
-
-def test_the_baseline_is_the_same_experiment():
-    assert sum(parameter.numel() for parameter in plain.network("gpt", "full", 7).parameters()) == 401_408
-    tokens, targets = plain.Sums(2)[0]
-    assert (tokens.tolist(), targets[-3:].tolist()) == ([4, 7, 1, 7, 0, 6], [0, 6, 4])

@@ -1,4 +1,4 @@
-"""The two sides of the benchmark. Each runs in a process of its own, so that its peak memory is its own."""
+"""One timing of the baseline, of our training, or of the device. Each side runs in a process of its own."""
 
 import os
 import sys
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from experiments.common.errors import UserError
 from experiments.common.events import Event, Note
+from experiments.common.notices import plain_warnings, quiet_libraries
 from experiments.common.terminal import say
 
 
@@ -18,13 +19,14 @@ class Case:
     n: int
     epochs: int
     gpu: bool
+    precision: str
 
 
 @dataclass(frozen=True)
 class Timing:
     training: float  # seconds for each run
     whole: float  # with building, capture, evaluation and saving
-    peak: int  # bytes: on a GPU its own, otherwise the process's
+    memory: int  # peak bytes: on a GPU its own, otherwise the process's
 
 
 def prepare(gpu: bool) -> None:
@@ -33,7 +35,7 @@ def prepare(gpu: bool) -> None:
         os.environ.update(CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
 
-def _peak(gpu: bool) -> int:
+def _peak_memory(gpu: bool) -> int:
     import psutil
     import torch
 
@@ -48,11 +50,10 @@ def _peak(gpu: bool) -> int:
 
 def baseline(case: Case, workers: int) -> Timing:
     from experiments.benchmark import plain
-    from experiments.common.notices import plain_warnings, quiet_libraries
 
     with plain_warnings(), quiet_libraries():
-        seconds = plain.seconds(case.model, case.size, case.n, case.epochs, workers)
-    return Timing(seconds, seconds, _peak(case.gpu))
+        seconds = plain.seconds(case.model, case.size, case.n, case.epochs, workers, case.precision)
+    return Timing(seconds, seconds, _peak_memory(case.gpu))
 
 
 def _show_notes(event: Event) -> None:
@@ -66,11 +67,10 @@ def ours(case: Case, seeds: int) -> Timing:
     from experiments.launching.local import Machine
     from experiments.training.ranks import Ranks
 
-    with tempfile.TemporaryDirectory() as out:
+    with plain_warnings(), tempfile.TemporaryDirectory() as out:
         words = f"model={case.model} size={case.size} n={case.n} epochs={case.epochs} seeds={seeds} pack={seeds}"
-        plan = make_plan(
-            [*words.split(), "batch_size=128", f"accelerator={'gpu' if case.gpu else 'cpu'}", f"out={out}"]
-        )
+        device = ["accelerator=gpu"] if case.gpu else ["accelerator=cpu", "threads=1"]
+        plan = make_plan([*words.split(), *device, f"precision={case.precision}", "batch_size=128", f"out={out}"])
         (job,) = plan.jobs
         began = time.perf_counter()
         Machine(plan.options).run([job], Ranks(), _show_notes)
@@ -78,10 +78,29 @@ def ours(case: Case, seeds: int) -> Timing:
         record = job.runs[0].record()
         if not (result := record.result(case.epochs)):
             raise UserError(f"{job.title} did not finish: {record.error}")
-    return Timing(result.train_seconds, whole, _peak(case.gpu))
+    return Timing(result.train_seconds, whole, _peak_memory(case.gpu))
 
 
-def arithmetic(case: Case) -> int:
+def peak_flops(case: Case) -> float:
+    """Operations a second in the quickest of many large matrix products, in the case's precision."""
+    import torch
+
+    from experiments.training.hardware import DTYPES, Hardware
+
+    hardware, rates = Hardware.choose(case.gpu, case.precision), []
+    for size in (4096, 8192) if case.gpu else (512, 1024):
+        x = torch.randn(size, size, device=hardware.device).to(DTYPES.get(case.precision, torch.float32))
+        out = torch.empty_like(x)
+        for _ in range(10):
+            hardware.synchronize()
+            began = time.perf_counter()
+            torch.mm(x, x, out=out)
+            hardware.synchronize()
+            rates.append(2 * size**3 / (time.perf_counter() - began))
+    return max(rates)
+
+
+def epoch_flops(case: Case) -> int:
     from experiments.config.plan import make_plan
     from experiments.training.hardware import Hardware
     from experiments.training.probe import Probe

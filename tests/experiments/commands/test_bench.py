@@ -1,0 +1,73 @@
+"""In this process and with made-up timings, for the arithmetic of the tables rather than for any speed."""
+
+import contextlib
+
+import pytest
+
+from experiments.benchmark import mixers, plain, timings, training
+from experiments.benchmark.timings import Case, Timing
+
+ONE_MODEL = ("bench", "--device", "cpu", "--models", "gru", "--sizes", "half")
+
+
+@pytest.fixture(autouse=True)
+def in_this_process(monkeypatch):
+    monkeypatch.setattr(training, "_process", lambda gpu: contextlib.nullcontext(lambda call, *args: call(*args)))
+    monkeypatch.setattr("psutil.cpu_count", lambda: 2)
+
+
+def rows_of(out):
+    return [line.split() for line in out.splitlines() if line.startswith("gru")]
+
+
+def test_our_side_trains_a_real_run():
+    timing = timings.ours(Case("gru", "20000", 2, 1, False, "32-true"), 1)
+    assert 0 < timing.training < timing.whole
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "32-true"])
+def test_both_sides_are_timed_in_one_precision(lab, monkeypatch, precision):
+    seconds, used = iter([9.0, 5.0, 4.0, 6.0, 100.0, 2.0]), set()
+    monkeypatch.setattr(plain, "seconds", lambda *args: used.add(args[-1]) or next(seconds))
+    monkeypatch.setattr(timings, "ours", lambda case, _: used.add(case.precision) or Timing(2.0, 3.0, 10**6))
+    monkeypatch.setattr(timings, "peak_flops", lambda case: 100e9)
+    out = lab.run(*ONE_MODEL, "--precision", precision).out
+    flops = 3 * 2 * 9000 * (15 * 200 * 600 + 3 * 200 * 10)  # 15 recurrent products, and the head at 3 positions
+    share = f"{flops / 2.0 / 100e9:.0%}"
+    assert [row[:9] for row in rows_of(out)] == [["gru", "half", "1", "1", "6,000.0", "2,000.0", "3.00", "2.00", share]]
+    assert used == {precision}
+
+
+def test_a_gpu_also_times_a_pack(monkeypatch, capsys):
+    monkeypatch.setattr(timings, "baseline", lambda *_: Timing(8.0, 8.0, 1))
+    monkeypatch.setattr(timings, "ours", lambda case, seeds: Timing(2.0 / seeds, 2.0, 1))
+    monkeypatch.setattr(timings, "peak_flops", lambda case: 1e15)
+    training.compare([Case("gru", "half", 7, 5, True, "bf16-mixed")], 1)
+    assert [(row[2], row[6]) for row in rows_of(capsys.readouterr().out)] == [("1", "4.00"), ("20", "80.00")]
+
+
+def test_scaling_sets_time_beside_arithmetic(lab, monkeypatch):
+    monkeypatch.setattr(timings, "ours", lambda case, _: Timing(case.n**2 / 100, 0, 10**6))
+    (row,) = rows_of(lab.run(*ONE_MODEL, "--scaling").out)
+    assert row[-3:-1] == ["9.6", "100.0"]  # 201 products against 21
+    assert float(row[-1]) == pytest.approx(100 / (201 / 21), rel=0.01)
+
+
+def test_the_peak_counts_a_multiplication_and_an_addition(monkeypatch):
+    ticks = iter(range(100))
+    monkeypatch.setattr(timings.time, "perf_counter", lambda: next(ticks))
+    assert timings.peak_flops(Case("gru", "half", 7, 1, False, "32-true")) == 2 * 1024**3
+
+
+def test_mixers_are_timed_on_request_and_in_32_bits(lab, monkeypatch):
+    calls = []
+    monkeypatch.setattr(mixers, "compare", lambda device, repeats: calls.append((device.type, repeats)))
+    lab.run("bench", "--device", "cpu", "--mixers", "--repeats", "2")
+    assert calls == [("cpu", 2)]
+    assert "32 bits" in lab.run("bench", "--mixers", "--precision", "bf16-mixed", status=2).err
+
+
+def test_the_baseline_is_the_same_experiment():
+    assert sum(parameter.numel() for parameter in plain.network("gpt", "full", 7).parameters()) == 401_408
+    tokens, targets = plain.Sums(2)[0]
+    assert (tokens.tolist(), targets[-3:].tolist()) == ([4, 7, 1, 7, 0, 6], [0, 6, 4])
