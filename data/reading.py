@@ -31,7 +31,8 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     except UnicodeDecodeError:
         raise ValueError(not_text) from None
     if "\0" in text:
-        raise ValueError(not_text)
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(f"{not_text} Line {line:,} holds a NUL character.")
     if guess := GUESSED_ENCODINGS.get(encoding):
         note = f"{path} is not valid UTF-8, so it was read as {guess}. If letters look wrong, save it as UTF-8."
         warnings.warn(note, ReadingNote, stacklevel=1)

@@ -18,6 +18,13 @@ HONOURED: dict[str, Sequence[Any]] = {
     "scale_attn_by_inverse_layer_idx": [False],
     "add_cross_attention": [False],
 }
+# transformers takes these names too.
+ALIASES = {
+    "hidden_size": "n_embd",
+    "max_position_embeddings": "n_positions",
+    "num_attention_heads": "n_head",
+    "num_hidden_layers": "n_layer",
+}
 
 
 def gpt2_arguments(config: Mapping[str, Any], weights: Path | Sequence[Path] = ()) -> dict[str, Any]:
@@ -49,6 +56,7 @@ def _arguments(config: Mapping[str, Any], stored: Stored) -> dict[str, Any]:
     if config.get("model_type") != "gpt2":
         raise ValueError(f"its architecture is {config.get('model_type', 'unnamed')}, not GPT-2's")
     require(config, HONOURED)
+    config = {**config, **{name: config[alias] for alias, name in ALIASES.items() if alias in config}}
     width = number(config, "n_embd", 768)
     return {
         "vocab_size": number(config, "vocab_size", 50257),

@@ -28,7 +28,8 @@ class UnusedWeights(UserWarning):
 def number(config: Mapping[str, Any], name: str, default: float, kinds: tuple[type, ...] = (int,)) -> Any:
     value = default if config.get(name) is None else config[name]
     if type(value) not in kinds or not 0 <= value < 2**40 or (float not in kinds and not value):
-        raise ValueError(f"its config.json needs a {'' if float in kinds else 'whole '}number for {name}, not {value}")
+        wanted = "number" if float in kinds else "whole number"
+        raise ValueError(f"its config.json needs a {wanted} for {name}, not {value!r}")
     return value
 
 

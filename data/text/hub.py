@@ -100,10 +100,13 @@ class ModelFiles:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    with contextlib.suppress(ValueError):
-        if isinstance(content := json.loads(path.read_bytes()), dict):
-            return content
-    raise ValueError(f"its {path.name} is damaged. Fetch it again")
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"its {path.name} is damaged ({error}). Mend it, or fetch it again") from None
+    if not isinstance(content, dict):
+        raise ValueError(f"its {path.name} is damaged. Fetch it again")
+    return content
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from data.reading import read_text
 from data.text.base import Kind
 from data.text.hub import ModelFiles, read_json
 from data.text.subwords import END_OF_TEXT, SPACE_MARK, BytePairs, Conventions, stages_of
@@ -71,15 +72,16 @@ def _from_older_files(files: ModelFiles) -> Any:
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
     if not files.find("vocab.json"):
-        if files.find("tokenizer.model"):
+        if other := next(filter(files.find, ("tokenizer.model", "spiece.model", "vocab.txt")), None):
             raise ValueError(
-                "its tokenizer is only in SentencePiece's tokenizer.model. "
+                f"its tokenizer is only in {other}. "
                 "Load it with transformers' AutoTokenizer and call save_pretrained, which writes a tokenizer.json"
             )
         raise ValueError("it has no tokenizer.json, and no vocab.json with merges.txt")
-    vocabulary, merges = files.get("vocab.json"), files.get("merges.txt")
+    vocabulary, lines = read_json(files.get("vocab.json")), read_text(files.get("merges.txt")).split("\n")
+    merges = [tuple(line.split()) for line in lines if line.strip() and not line.startswith("#version")]
     try:
-        inner = Tokenizer(models.BPE.from_file(str(vocabulary), str(merges)))
+        inner = Tokenizer(models.BPE(vocabulary, merges))
     except Exception:
         raise ValueError("its vocab.json or its merges.txt is damaged. Fetch them again") from None
     inner.pre_tokenizer, inner.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
@@ -91,15 +93,11 @@ def _set_splitting(inner: Any, family: str, settings: Mapping[str, Any]) -> None
     from tokenizers import pre_tokenizers
 
     stages, first_space = stages_of(inner), settings.get("add_prefix_space")
-    if "ByteLevel" in stages:
-        if family == "GPT2Tokenizer":
-            inner.normalizer, inner.pre_tokenizer = None, pre_tokenizers.ByteLevel(add_prefix_space=bool(first_space))
-    elif SPACE_MARK not in stages:
-        kind = type(inner.model).__name__
-        raise ValueError(
-            f"its {kind} tokenizer is neither byte-level nor SentencePiece's, and only those can be loaded"
-        )
-    elif family == "LlamaTokenizer":
+    if "BPEDecoder" in stages:
+        raise ValueError("its tokenizer marks the ends of words (end_of_word_suffix), which cannot be loaded")
+    if family == "GPT2Tokenizer" and "ByteLevel" in stages:
+        inner.normalizer, inner.pre_tokenizer = None, pre_tokenizers.ByteLevel(add_prefix_space=bool(first_space))
+    elif family == "LlamaTokenizer" and SPACE_MARK in stages:
         scheme = "never" if first_space is False else "always" if settings.get("legacy") else "first"
         inner.normalizer, inner.pre_tokenizer = None, pre_tokenizers.Metaspace(SPACE_MARK, scheme, split=False)
 
@@ -135,7 +133,7 @@ def _opening(inner: Any) -> list[int]:
 
 def _chat_template(files: ModelFiles, settings: Mapping[str, Any]) -> str | None:
     if path := files.find("chat_template.jinja"):
-        return path.read_text("utf-8-sig", "replace")
+        return read_text(path)
     template = settings.get("chat_template")
     if isinstance(template, list):  # several, by name
         named = (own for own in template if isinstance(own, dict) and own.get("name") == "default")

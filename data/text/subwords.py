@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -55,9 +55,7 @@ class BytePairs(Tokenizer):
         if self.kind != "bpe":
             self.special = [token.content for token in added.values() if token.special]
 
-        stages = stages_of(self._inner)
-        spell = _byte_level_piece if "ByteLevel" in stages else _sentence_piece
-        self.pieces = [b""] * own.size
+        spell, self.pieces = _speller(self._inner), [b""] * own.size
         for name, i in ids.items():
             if i not in added:
                 self.pieces[i] = spell(name)
@@ -147,6 +145,17 @@ def _implied_conventions(ids: Mapping[str, int]) -> Conventions | None:
     if END_OF_TEXT in ids:
         return Conventions("gpt2", size, ids[END_OF_TEXT], [ids[END_OF_TEXT]])
     return Conventions("bpe", size, ids[FITTED_START], []) if FITTED_START in ids else None
+
+
+def _speller(inner: Any) -> Callable[[str], bytes]:
+    """From a token's name to what it adds to a text. The library's own decoding cannot give a part of a character."""
+    stages = stages_of(inner)
+    if "ByteLevel" in stages:
+        return _byte_level_piece
+    if SPACE_MARK in stages:
+        return _sentence_piece
+    join = inner.decoder.decode if inner.decoder else " ".join
+    return lambda name: join(["a", name]).removeprefix("a").encode()
 
 
 def _byte_level_piece(name: str) -> bytes:

@@ -119,3 +119,12 @@ def test_gpt2_s_perplexity_of_documents(lab):
         loss = transformers.AutoModelForCausalLM.from_pretrained(name)(tokens.input_ids, labels=tokens.input_ids).loss
     found = json.loads(lab.run("perplexity", "--model", name, file, "--json").out)
     assert found["perplexity"] == pytest.approx(math.exp(loss), rel=1e-4)
+
+
+def test_the_limit_on_a_prompt_file_is_exact(lab):
+    file = lab.folder / "prompt.txt"
+    words = ["next", "--model", MODELS / "gpt2-control", "--prompt-file", file]
+    file.write_text("The kettle" * 10**5)
+    assert "tokens kept" in lab.run(*words).out
+    file.write_text("The kettle" * 10**5 + ".")
+    assert "limit of 1 MB" in lab.run(*words, status=2).err

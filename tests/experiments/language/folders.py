@@ -62,6 +62,18 @@ def sentence_pieces():
     return _opened(inner, "<s>")
 
 
+def words(in_pieces):
+    """Whole words, or pieces of them as in BERT."""
+    inner = Tokenizer((models.WordPiece if in_pieces else models.WordLevel)(unk_token="<unk>"))
+    inner.pre_tokenizer = pre_tokenizers.Whitespace()
+    if in_pieces:
+        inner.decoder = decoders.WordPiece()
+    trainer = trainers.WordPieceTrainer if in_pieces else trainers.WordLevelTrainer
+    special = ["<unk>", "<s>", "</s>", "<|turn|>"]
+    inner.train_from_iterator(SEEN, trainer(vocab_size=45, special_tokens=special, show_progress=False))
+    return inner
+
+
 def _opened(inner, token):
     inner.post_processor = processors.TemplateProcessing(
         single=f"{token} $A", special_tokens=[(token, inner.token_to_id(token))]

@@ -9,7 +9,7 @@ import transformers
 
 from experiments import UserError, load_model
 from mingpt import narrow
-from tests.experiments.language.folders import byte_level, change, save, sentence_pieces, split_tokenizer
+from tests.experiments.language.folders import byte_level, change, save, sentence_pieces, split_tokenizer, words
 from tests.support import FIXTURES
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -52,6 +52,13 @@ def test_bf16_matrices_stay_so_until_they_are_widened_for_training(tmp_path):
     for logits in (wide(TOKENS), theirs(TOKENS).logits):
         logits.square().mean().backward()
     torch.testing.assert_close(wide.wte.weight.grad, theirs.model.embed_tokens.weight.grad, atol=1e-4, rtol=1e-3)
+
+
+def test_gpt2_s_sizes_under_their_general_names(tmp_path):
+    save(tmp_path, "gpt2")
+    change(tmp_path / "config.json", num_attention_heads=3)
+    theirs = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    torch.testing.assert_close(load_model(tmp_path).model(TOKENS), theirs(TOKENS).logits, atol=2e-4, rtol=0)
 
 
 def test_a_config_as_transformers_4_wrote_it(tmp_path):
@@ -97,6 +104,10 @@ TOKENIZERS = {
     "pieces": ("llama", sentence_pieces, {}, None),
     "Llama's class": ("llama", sentence_pieces, {"tokenizer_class": "LlamaTokenizerFast", "legacy": False}, None),
     "legacy": ("llama", sentence_pieces, {"tokenizer_class": "LlamaTokenizer", "legacy": True}, None),
+    "no start": ("llama", sentence_pieces, {"tokenizer_class": "LlamaTokenizer", "add_bos_token": False}, None),
+    "told to start": ("gpt2", byte_level, {"tokenizer_class": "GPT2Tokenizer", "add_bos_token": True}, None),
+    "words": ("gpt2", lambda: words(in_pieces=False), {}, None),
+    "word pieces": ("gpt2", lambda: words(in_pieces=True), {}, None),
     "no space": ("llama", sentence_pieces, {"tokenizer_class": "LlamaTokenizer", "add_prefix_space": False}, None),
 }
 
@@ -112,7 +123,8 @@ def test_tokens_of_prompts_corpora_and_chats(tmp_path, monkeypatch, name):
     for text in TEXTS:
         assert ours.prompt_tokens(text) == theirs(text).input_ids
     assert ours.prompt_tokens(CHAT) == theirs.apply_chat_template(CHAT, add_generation_prompt=True).input_ids
-    assert ours.tokenizer.decode(ours.encode(TEXTS[2])).lstrip() == TEXTS[2]
+    tokens = ours.encode(f"The cats sat on 12 mats. {TEXTS[2]}").tolist()
+    assert ours.tokenizer.decode(tokens).lstrip() == theirs.decode(tokens, skip_special_tokens=True).lstrip()
     monkeypatch.setattr("data.text.base.CHUNK", 9)
     corpus = "The cat sat on 12 mats.</s>The mat.\nIt sat. </s> So it sat on the café.<|turn|>\n" * 5 + "</s>"
     assert ours.encode(corpus, special=True).tolist() == theirs(corpus, add_special_tokens=False).input_ids

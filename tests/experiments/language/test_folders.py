@@ -58,8 +58,10 @@ def test_a_pickle_of_more_than_tensors_is_refused(folder):
         load_model(folder)
 
 
-def test_only_the_older_tokenizer_files(folder):
+@pytest.mark.parametrize("line_end", [b"\n", b" \r\n\r\n"])
+def test_only_the_older_tokenizer_files(folder, line_end):
     split_tokenizer(folder)
+    (folder / "merges.txt").write_bytes((folder / "merges.txt").read_bytes().replace(b"\n", line_end))
     (folder / "tokenizer_config.json").unlink()
     assert greedy(folder) == (" is on.", END)
 
@@ -116,7 +118,7 @@ def test_a_generation_setting_that_is_not_applied_is_named(lab, folder):
         ("config.json", {"scale_attn_weights": False}, "scale_attn_weights"),
         ("config.json", {"activation_function": "relu"}, "activation_function=relu"),
         ("config.json", {"quantization_config": {"bits": 4}}, "quantization_config"),
-        ("config.json", "[", "config.json is damaged"),
+        ("config.json", "{\n,}", "config.json is damaged .*line 2"),
         ("tokenizer.json", "{}", "tokenizer.json is damaged"),
         ("tokenizer.json", None, "no tokenizer.json, and no vocab.json"),
         ("tokenizer_config.json", {"eos_token": 7}, "tokenizer_config.json is damaged"),
