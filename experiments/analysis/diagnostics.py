@@ -1,5 +1,6 @@
 """Measurements that show why a run succeeded or failed. T is the length of an input."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,25 +9,32 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from data import UNSCORED, Batch, Batches, Task
+from experiments.analysis.lengths import suited, task_at
 from experiments.common.errors import UserError
 from experiments.runs.loading import LoadedRun
-from experiments.spec.building import objective_of, task_of
+from experiments.spec.building import objective_of
 
+PROBLEMS = 1000
 PROBE_PROBLEMS = 2000
+MAX_CLASSES = 256  # that so many problems can teach a probe
 MAX_POSITIONS = 64  # that get a probe each, or a row of an attention map
 TOKENS = 4096  # in one batch
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    n: int
     gradients: dict[str, Tensor]  # (T,), before and after training
-    probe_name: str | None
-    probes: dict[str, dict[int, float]]  # accuracy by position, before and after training
-    attention: list[Tensor]  # for each layer (heads, queries, T); the queries are the last positions
-    errors_by_place: list[float]
+    probe_name: str
+    probes: dict[str, dict[int, float]]  # accuracy by position, before and after training; none for too many classes
+    probe_floor: dict[int, float]  # of always naming the commonest class
+    attention: list[Tensor]  # for each layer (heads, queries, keys): the last positions ask, and the first are read
+    attention_layers: list[str]  # what each is called
+    errors_by_place: list[float]  # of a problem's first target, its second, and so on
     group_name: str | None
     errors_by_group: dict[int, tuple[float, int]]  # the share of problems wrong, and their number
     answer_start: int  # the first position that is scored
+    scored: list[float]  # for each position, the share of problems that have a target there
 
 
 def problems(task: Task, split: str, seed: int, count: int, device: torch.device) -> Batch:
@@ -43,7 +51,8 @@ def input_gradients(model: Any, batch: Batch) -> Tensor:
     norms, length = [], batch.tokens.shape[1]
     for tokens, targets in zip(_chunks(batch.tokens, length), _chunks(batch.targets, length), strict=True):
         x = model.embed(tokens).detach().requires_grad_()
-        logits = model.head(model.states(x))[:, -targets.shape[1] :]
+        with torch.backends.cudnn.flags(enabled=False):  # its recurrent layers have no gradient in evaluation mode
+            logits = model.head(model.states(x))[:, -targets.shape[1] :]
         loss = F.cross_entropy(logits.flatten(0, 1), targets.flatten(), ignore_index=UNSCORED, reduction="sum")
         norms.append(torch.autograd.grad(loss, x)[0].double().norm(dim=-1))
     return torch.cat(norms).mean(0).cpu()
@@ -53,23 +62,38 @@ def probe(known: Tensor, known_classes: Tensor, unseen: Tensor, unseen_classes: 
     """Fits a logistic regression from states (N, C) to each of k classes (N, k). Returns how often all k are right."""
     mean, spread = known.mean(0), known.std(0) + 1e-6
     known, unseen = (known - mean) / spread, (unseen - mean) / spread
-    shape = (int(known_classes.max()) + 1, known_classes.shape[1])
+    classes, indices = known_classes.unique(return_inverse=True)
+    shape = (indices.shape[1], len(classes))
     weights, biases = (known.new_zeros(rows, shape[0] * shape[1], requires_grad=True) for rows in (known.shape[1], 1))
     optimizer = torch.optim.LBFGS([weights, biases], max_iter=100, history_size=10, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        value = F.cross_entropy((known @ weights + biases).unflatten(1, shape), known_classes)
+        value = F.cross_entropy((known @ weights + biases).view(-1, len(classes)), indices.flatten())
         value = value + 1e-4 * weights.square().sum()
         value.backward()
         return value.detach()
 
     optimizer.step(loss)
-    guesses = (unseen @ weights + biases).unflatten(1, shape).argmax(1)
+    guesses = classes[(unseen @ weights + biases).unflatten(1, shape).argmax(-1)]
     return float((guesses == unseen_classes).all(1).float().mean())
 
 
+def remembered(task: Any, batch: Batch) -> tuple[str, Tensor]:
+    """What a model must remember, and its classes (N, T, k) at each position. By default, that is the answer."""
+    if hasattr(task, "probe_targets"):
+        name, classes = task.probe_targets(batch.tokens)
+    else:
+        first = (batch.targets != UNSCORED).long().argmax(1, keepdim=True)
+        name, classes = "first target", batch.targets.gather(1, first)
+    if classes.ndim == 2:
+        classes = classes[:, None]
+    positions = torch.arange(batch.tokens.shape[1], device=classes.device)
+    return name, classes[:, positions.clamp(max=classes.shape[1] - 1)]
+
+
 def probes_by_position(model: Any, task: Any, known: Batch, unseen: Batch) -> dict[int, float]:
+    """It leaves out positions with nothing to read: an encoder-decoder has no states before its prompt ends."""
     length = task.max_length
     positions = torch.linspace(0, length - 1, min(length, MAX_POSITIONS)).round().long().tolist()
     with torch.no_grad():
@@ -77,53 +101,90 @@ def probes_by_position(model: Any, task: Any, known: Batch, unseen: Batch) -> di
             torch.cat([model.states(model.embed(part))[:, positions] for part in _chunks(batch.tokens, length)])
             for batch in (known, unseen)
         ]
-    classes = [task.probe_targets(batch.tokens)[1] for batch in (known, unseen)]
-    return {at: probe(states[0][:, i], classes[0], states[1][:, i], classes[1]) for i, at in enumerate(positions)}
+    classes = [remembered(task, batch)[1] for batch in (known, unseen)]
+    return {
+        at: probe(states[0][:, i], classes[0][:, at], states[1][:, i], classes[1][:, at])
+        for i, at in enumerate(positions)
+        if states[0][:, i].any() and (classes[0][:, at] != classes[0][0, at]).any()
+    }
+
+
+def _commonest_share(classes: Tensor) -> float:
+    return int(classes.unique(dim=0, return_counts=True)[1].max()) / len(classes)
 
 
 @torch.no_grad()
-def attention_maps(model: Any, tokens: Tensor) -> list[Tensor]:
-    """What each `nn.Softmax` in the model gives, as a mean over problems."""
-    totals: dict[nn.Module, Tensor] = {}
+def attention_by_layer(model: Any, tokens: Tensor) -> dict[str, Tensor]:
+    """What each `nn.Softmax` over the positions gives, as a mean over problems, by the module's name."""
+    names = {module: name for name, module in model.named_modules() if isinstance(module, nn.Softmax)}
+    lengths = (tokens.shape[1], getattr(model, "prompt_length", None))
+    totals: dict[str, Tensor] = {}
 
     def add(module: nn.Module, _inputs: Any, weights: Tensor) -> None:
-        total = weights.sum(0).reshape(-1, *weights.shape[-2:])[:, -MAX_POSITIONS:]
-        totals[module] = totals.get(module, 0) + total.cpu()
+        if weights.ndim >= 3 and len(weights) == len(part) and weights.shape[-1] in lengths:
+            total = weights.sum(0).reshape(-1, *weights.shape[-2:])[:, -MAX_POSITIONS:]
+            totals[names[module]] = totals.get(names[module], 0) + total.cpu()
 
-    hooks = [module.register_forward_hook(add) for module in model.modules() if isinstance(module, nn.Softmax)]
-    for part in _chunks(tokens, tokens.shape[1]) if hooks else ():
-        model.states(model.embed(part))
-    for hook in hooks:
-        hook.remove()
-    return [total / len(tokens) for total in totals.values()]
+    hooks = [module.register_forward_hook(add) for module in names]
+    try:
+        for part in _chunks(tokens, tokens.shape[1]) if hooks else ():
+            model.states(model.embed(part))
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return {name: total / len(tokens) for name, total in totals.items()}
 
 
-def diagnose(run: LoadedRun, device: torch.device) -> Diagnosis:
-    """On test problems of the run's own n. A task offers `probe_targets` and `error_groups` if it has such things."""
+def attention_maps(model: Any, tokens: Tensor) -> list[Tensor]:
+    return list(attention_by_layer(model, tokens).values())
+
+
+def _layer_title(name: str) -> str:
+    """h.1.attn.softmax is in the second of a list of layers, whatever the first one holds."""
+    index = re.search(r"\.(\d+)(\.|$)", name)
+    return f"layer {int(index[1]) + 1}" if index else name.rpartition(".")[0] or "attention"
+
+
+def _errors_by_place(wrong: Tensor, scored: Tensor) -> list[float]:
+    places = scored.cumsum(1) - 1
+    counts = places[scored].bincount()
+    return (places[wrong].bincount(minlength=len(counts)) / counts).tolist()
+
+
+def _check_explainable(run: LoadedRun) -> None:
     if hasattr(run.task, "tokenizer"):
         raise UserError(
             f"explain is for problems with one answer, not task={run.settings.task.name}. Try decoylab report."
         )
-    if not run.cell.params:
+    if run.cell.is_counted:
         raise UserError(f"model={run.settings.model.name} counts, and has no gradients or states to explain.")
-    task: Any = task_of(run.cell, run.settings.n)
-    trained, seed = run.model.to(device), run.settings.seed
-    if not all(hasattr(trained, part) for part in ("embed", "states", "head")):
+    if not all(hasattr(run.model, part) for part in ("embed", "states", "head")):
         raise UserError(f"model={run.settings.model.name} needs the methods embed, states and head to be explained.")
-    fresh = objective_of(run.cell, run.task, seed).get_submodule("model").to(device).eval()
-    models = {"at initialisation": fresh, "after training": trained}
-    test = problems(task, "test", seed, 1000, device)
 
-    probe_name, probes = None, {}
-    if hasattr(task, "probe_targets"):
+
+def diagnose(run: LoadedRun, device: torch.device, n: int | None = None) -> Diagnosis:
+    """On test problems of the length `n`: by default, the one that the run was tested at."""
+    _check_explainable(run)
+    usual = run.settings.task.arguments.get("test_n") or run.settings.n
+    n, seed = n or usual, run.settings.seed
+    try:
+        task: Any = task_at(run, n)
+        trained = suited(run, task).get_submodule("model").to(device)
+        test = problems(task, "test", seed, PROBLEMS, device)
+        with torch.no_grad():
+            parts = _chunks(test.tokens, task.max_length)
+            answers = torch.cat([trained(part, last=task.tail).argmax(-1) for part in parts])
+    except ValueError as error:
+        raise UserError(f"{run.cell.title} cannot take n={n}: {error}. It was tested at n={usual}.") from None
+    fresh = suited(run, task, objective_of(run.cell, run.task, seed)).get_submodule("model").to(device).eval()
+    models = {"at initialisation": fresh, "after training": trained}
+
+    probe_name, classes = remembered(task, test)
+    probes = {}
+    if len(classes.unique()) <= MAX_CLASSES:
         known = problems(task, "train", seed, PROBE_PROBLEMS, device)
-        probe_name = task.probe_targets(test.tokens)[0]
         probes = {when: probes_by_position(model, task, known, test) for when, model in models.items()}
 
-    with torch.no_grad():
-        answers = torch.cat(
-            [trained(part, last=task.tail).argmax(-1) for part in _chunks(test.tokens, task.max_length)]
-        )
     scored = test.targets != UNSCORED
     wrong = (answers != test.targets) & scored
     group_name, by_group = None, {}
@@ -132,13 +193,19 @@ def diagnose(run: LoadedRun, device: torch.device) -> Diagnosis:
         members = {int(group): groups == group for group in groups.unique()}
         by_group = {group: (float(wrong.any(1)[own].float().mean()), int(own.sum())) for group, own in members.items()}
 
+    attention = attention_by_layer(trained, test.tokens)
+    shares = F.pad(scored.double().mean(0), (task.max_length - task.tail, 0))
     return Diagnosis(
+        n=n,
         gradients={when: input_gradients(model, test) for when, model in models.items()},
         probe_name=probe_name,
         probes=probes,
-        attention=attention_maps(trained, test.tokens),
-        errors_by_place=(wrong.sum(0) / scored.sum(0))[scored.any(0)].tolist(),
+        probe_floor={at: _commonest_share(classes[:, at]) for at in probes.get("after training", ())},
+        attention=list(attention.values()),
+        attention_layers=[_layer_title(name) for name in attention],
+        errors_by_place=_errors_by_place(wrong, scored),
         group_name=group_name,
         errors_by_group=by_group,
-        answer_start=task.max_length - task.tail,
+        answer_start=int(shares.nonzero()[0]),
+        scored=shares.tolist(),
     )

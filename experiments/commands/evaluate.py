@@ -10,6 +10,9 @@ from experiments.common.errors import UserError
 from experiments.common.terminal import say, spans, warn
 from experiments.spec.settings import MAX_N
 
+OF_A_RUN = ("task", "protocol", "model", "size", "n", "epochs", "seed")
+FIRST_COLUMNS = (*OF_A_RUN, "tested_n", "test_accuracy", "chance", "reason")
+
 
 def lengths(text: str) -> list[int]:
     found: set[int] = set()
@@ -28,6 +31,7 @@ def main(words: Sequence[str]) -> int:
     parser.add_out("lengths")
     parser.add_device()
     parser.add_plugins()
+    parser.add_trust_code()
     args = parser.parse_args(words)
 
     import pandas as pd
@@ -42,13 +46,15 @@ def main(words: Sequence[str]) -> int:
     from experiments.spec.building import check_input
     from experiments.training.hardware import pick_device
 
-    device, rows = pick_device(args.device), []
+    device, rows, skipped = pick_device(args.device), [], []
     for folder in find_runs(args.runs):
         try:
-            run = load_run(folder.path, args.plugins)
+            run = load_run(folder.path, args.plugins, trust_code=args.trust_code)
             check_input(run.cell)  # the test split is read from it again
+            if not getattr(run.task, "has_length", True):
+                raise UserError(f"{run.path}: n has no effect on task={run.settings.task.name}. See decoylab report.")
         except UserError as error:
-            warn(str(error))
+            skipped.append(str(error))
             continue
         shared = describe(run.cell, run.settings.seed) | {"epochs": run.settings.epochs}
         own = [shared | row for row in at_lengths(run, args.n, device)]
@@ -57,22 +63,12 @@ def main(words: Sequence[str]) -> int:
         say(f"{run.cell.title} seed {run.settings.seed}: tested at {len(own) - len(refused)} of the lengths{why}")
         rows += own
     if not rows:
-        raise UserError(f"{args.runs} holds no run with a model. Name the folder that training wrote to.")
-    first = [
-        "task",
-        "protocol",
-        "model",
-        "size",
-        "n",
-        "epochs",
-        "seed",
-        "tested_n",
-        "test_accuracy",
-        "chance",
-        "reason",
-    ]
+        why = skipped[0] if skipped else "Name the folder that training wrote to."
+        raise UserError(f"{args.runs} holds no run with a model to test. {why}")
+    for reason in skipped:
+        warn(reason)
     results = pd.DataFrame(rows)
-    results = results.reindex(columns=[*first, *(name for name in results.columns if name not in first)])
+    results = results.reindex(columns=[*FIRST_COLUMNS, *results.columns.difference(FIRST_COLUMNS, sort=False)])
     figure = setting_figure(results, "tested_n")
     files.write_all(args.out, rendered(figure, "lengths") | {"lengths.csv": csv_text(results)})
     say(f"Wrote lengths.csv, lengths.png and lengths.pdf in {args.out}")

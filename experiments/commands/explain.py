@@ -4,34 +4,42 @@ import dataclasses
 import json
 from collections.abc import Sequence
 
-from experiments.commands.arguments import Parser, path
+from experiments.commands.arguments import Parser, between, path
 from experiments.common import files
-from experiments.common.terminal import say
+from experiments.common.terminal import counted, say
+from experiments.spec.settings import MAX_N
 
 
 def main(words: Sequence[str]) -> int:
     parser = Parser("explain", __doc__, "runs --out explained")
     parser.add_argument("run", type=path, help="a run's folder, or a folder that holds just one run")
+    parser.add_argument("--n", type=between(2, MAX_N), help="the problems' length (default: the run's, in testing)")
     parser.add_out("explained")
     parser.add_device()
     parser.add_plugins()
+    parser.add_trust_code()
     args = parser.parse_args(words)
 
     from experiments.analysis import pictures
-    from experiments.analysis.diagnostics import diagnose
+    from experiments.analysis.diagnostics import MAX_CLASSES, diagnose
     from experiments.reporting.drawing import rendered
     from experiments.runs.loading import load_run
     from experiments.training.hardware import pick_device
 
-    run = load_run(args.run, args.plugins)
-    found = diagnose(run, pick_device(args.device))
-    title = f"{run.cell.title}, seed {run.settings.seed}, after {run.settings.epochs} epochs"
-    made: dict[str, bytes | str] = {**rendered(pictures.overview(found, title), "overview")}
+    run = load_run(args.run, args.plugins, trust_code=args.trust_code)
+    found = diagnose(run, pick_device(args.device), args.n)
+    title = f"{run.cell.title}, seed {run.settings.seed}, after {counted(run.settings.epochs, 'epoch')}"
+    if found.n != run.settings.n:
+        title += f", on problems of n={found.n}"
+    overview = pictures.overview(found, title, run.settings.model.name)
+    made: dict[str, bytes | str] = {**rendered(overview, "overview")}
     if found.attention:
         made |= rendered(pictures.attention(found, title), "attention")
     made["diagnosis.json"] = json.dumps(dataclasses.asdict(found), default=lambda tensor: tensor.tolist())
     files.write_all(args.out, made)
     say(f"Wrote {', '.join(made)} in {args.out}")
+    if not found.probes:
+        say(f"There is no probe: the {found.probe_name} has more than {MAX_CLASSES} classes, too many to learn.")
     if not found.attention and (args.out / "attention.png").exists():
         say("attention.png there is another run's: this model has no attention.")
     return 0

@@ -14,11 +14,12 @@ def main(words: Sequence[str]) -> int:
         "numbers", nargs="+", help="the problem: for addition, the first operand, the decoys and the second"
     )
     parser.add_plugins()
+    parser.add_trust_code()
     args = parser.parse_args(words)
 
     from experiments.runs.loading import load_run
 
-    run = load_run(args.run, args.plugins)
+    run = load_run(args.run, args.plugins, trust_code=args.trust_code)
     try:
         say(str(run.task.ask(run.model, " ".join(args.numbers).replace(",", " ").split())))
     except ValueError as error:

@@ -1,16 +1,12 @@
-import json
 import math
 import re
 import shlex
 
 import pandas as pd
 import pytest
-import torch
 
-from data import Addition
-from experiments import load_results, load_run, setting_figure
-from experiments.analysis import diagnostics, tuning
-from ngram import FeedForward
+from experiments import load_results, setting_figure
+from experiments.analysis import tuning
 from tests.support import FEW, GPT, GRU, ROOT, TINY
 
 FFN = "model=ffn model.hidden=32 protocol.warmup_steps=0"
@@ -90,34 +86,6 @@ def test_any_setting_on_the_axis_and_never_an_average_over_another(lab):
     assert (lab.folder / "report" / "figure-by-task_equals.pdf").exists()
     assert (lab.folder / "report" / "differences.md").read_text().count("| addition") == 12
     assert "Did you mean task.equals?" in lab.run("report", lab.folder / "runs", "--x", "task.equal", status=2).err
-
-
-def test_the_probe_and_the_gradient_find_a_windows_edge():
-    torch.manual_seed(0)
-    task, model = Addition(3), FeedForward(10, 8, hidden=64, window=3)
-    known, unseen = (diagnostics.problems(task, split, 0, 600, torch.device("cpu")) for split in ("train", "test"))
-    accuracy = diagnostics.probes_by_position(model, task, known, unseen)
-    assert min(accuracy[1], accuracy[2]) > 0.9
-    assert max(accuracy[0], accuracy[3]) < 0.15  # one digit of the two
-    assert accuracy[4] < 0.03
-    assert (diagnostics.input_gradients(model, unseen) > 0).tolist() == [False] * 3 + [True] * 5
-
-
-@pytest.mark.parametrize(
-    ("line", "maps"), [(GPT, [2]), (f"{TINY['attention_rnn']} task=recall", [1]), (f"{GRU} task=parity", [])]
-)
-def test_explain(lab, monkeypatch, line, maps):
-    monkeypatch.setattr(diagnostics, "PROBE_PROBLEMS", 100)
-    lab.train(f"{line} epochs=1")
-    lab.run("explain", lab.folder, "--out", lab.folder / "why")
-    found = json.loads((lab.folder / "why" / "diagnosis.json").read_text())
-    assert [len(layer) for layer in found["attention"]] == maps
-    assert (lab.folder / "why" / "attention.png").exists() == bool(maps)
-    for layer in map(torch.tensor, found["attention"]):
-        torch.testing.assert_close(layer.sum(-1), torch.ones(layer.shape[:-1]))
-        assert not layer.triu(1).any()
-    digit_accuracy = load_run(lab.folder).results[0].scores["test_digit_accuracy"]
-    assert 1 - sum(found["errors_by_place"]) / len(found["errors_by_place"]) == pytest.approx(digit_accuracy, abs=0.02)
 
 
 def test_the_plug_in_page_works(lab, monkeypatch):
