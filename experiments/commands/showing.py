@@ -37,7 +37,8 @@ def show_run(job: Job, record: Record) -> None:
             say(f"  stopped early, at step {result.steps:,}")
         _show_accuracies(result.scores, _paper_value(job, result.epochs))
         if "test_digit_accuracy" in result.scores:
-            say(f"  {'per target':<15}{result.scores['test_digit_accuracy']:8.2%}")
+            floor = f"   floor {job.cell.target_floor:.2%}" if job.cell.target_floor else ""
+            say(f"  {'per target':<15}{result.scores['test_digit_accuracy']:8.2%}{floor}")
         if headline(result.scores) != "test_accuracy":
             _show_losses(result.scores)
     if job.cell.chance is not None:
