@@ -4,8 +4,8 @@ protocol: scorecard
 rates: [2.0e-3, 6.0e-3, 2.0e-2]
 skills:
   distance:
-    asks: add two numbers across 8 decoys
-    line: task=addition n=10 task.equals=true task.examples=64000
+    asks: add two digits across 46 decoys
+    line: task=addition n=48 task.digits=1 task.split=problems task.equals=true task.examples=25600
   recall:
     asks: look up each of 4 keys seen earlier
     line: task=mqar n=4 task.vocabulary=64 task.length=32 task.examples=25600

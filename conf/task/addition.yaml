@@ -6,7 +6,7 @@ decoys: fresh
 operands: ends  # or marked
 equals: false
 digits: 2
-split: ordered  # or unordered
+split: ordered  # or unordered, problems
 examples: null
 train_share: 0.9
 

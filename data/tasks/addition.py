@@ -26,6 +26,22 @@ def _ascending(pairs: Tensor) -> Tensor:
     return pairs.sort().values
 
 
+def _pairs(base: int, unordered: bool, validation: float, examples: int | None, train_share: float) -> pool.Pool:
+    if base**2 <= pool.SIZE:
+        pairs = np.stack(np.divmod(np.random.RandomState(pool.SEED).permutation(base**2), base), axis=1)
+    else:
+        pairs = pool.distinct(lambda random, count: random.randint(base, size=(count, 2)), base**2)
+    return pool.Pool(
+        pairs,
+        validation,
+        pairs.min(1).astype("int64") * base + pairs.max(1) if unordered else None,
+        examples=examples,
+        train_share=train_share,
+        more=pool.strings(base, 2) if base**2 > pool.SIZE else None,
+        canonical=_ascending if unordered else None,
+    )
+
+
 class Addition:
     """`n` numbers, of which two are added. The defaults are the paper's.
 
@@ -33,7 +49,8 @@ class Addition:
         the paper's two-GPU runs seem to have done, and still evaluates on fresh ones.
     operands: the `ends`, or `marked`: anywhere, and written in ten tokens of their own.
     equals: a token for "=" before the answer.
-    split: `unordered` keeps (a, b) and (b, a) on the same side.
+    split: `unordered` keeps (a, b) and (b, a) on the same side. `problems` holds out whole problems, decoys and all,
+        and so trains on every pair: it tests carrying the operands, with no new sums to work out.
     """
 
     def __init__(
@@ -43,7 +60,7 @@ class Addition:
         operands: Literal["ends", "marked"] = "ends",
         equals: bool = False,
         digits: int = 2,
-        split: Literal["ordered", "unordered"] = "ordered",
+        split: Literal["ordered", "unordered", "problems"] = "ordered",
         validation: float = 0.0,
         examples: int | None = None,
         train_share: float = pool.TRAIN_SHARE,
@@ -61,27 +78,22 @@ class Addition:
         # The other operand gives the leading digit three times in four, and the earlier digits narrow each later one.
         self.target_floor = (0.75 + sum(0.1 + 0.9 * 10**place / self.base for place in range(digits))) / self.tail
 
-        if self.base**2 <= pool.SIZE:
-            pairs = np.stack(np.divmod(np.random.RandomState(pool.SEED).permutation(self.base**2), self.base), axis=1)
+        if split != "problems":
+            self.pool = _pairs(self.base, split == "unordered", validation, examples, train_share)
+        elif decoys == "fresh":
+            self.pool = pool.Pool.even(pool.strings(self.base, n), self.base**n, validation, examples, train_share)
         else:
-            pairs = pool.distinct(lambda random, count: random.randint(self.base, size=(count, 2)), self.base**2)
-        twins = pairs.min(1).astype("int64") * self.base + pairs.max(1) if split == "unordered" else None
-        self.pool = pool.Pool(
-            pairs,
-            validation,
-            twins,
-            examples=examples,
-            train_share=train_share,
-            more=pool.strings(self.base, 2) if self.base**2 > pool.SIZE else None,
-            canonical=_ascending if split == "unordered" else None,
-        )
+            raise ValueError("task.split=problems fixes each problem's decoys, so they cannot be replayed")
         self.splits: Mapping[str, int] = self.pool.splits
         if self.pool.evaluated != self.splits:
             self.evaluated = self.pool.evaluated
 
     def examples(self, draw: Draw) -> Batch:
-        pairs = self.pool.take(draw)
-        if self.decoys == "replayed" and draw.training:
+        rows = self.pool.take(draw)
+        pairs = rows[:, :2]
+        if rows.shape[1] == self.n:
+            decoys = rows[:, 2:]
+        elif self.decoys == "replayed" and draw.training:
             decoys = noise.integers(noise.key(draw.seed, draw.step // REPLAYS, draw.row), self.base, self.n - 2)
         else:
             decoys = draw.integers(self.base, self.n - 2)

@@ -110,3 +110,15 @@ def test_teacher_forcing_and_greedy_decoding_count_the_same_problems(fast):
 def test_asking():
     assert str(Addition(3).ask(Adder(), ["63", "7", "21"])) == "63 + 21 (decoys 7) = 84  (right)"
     assert str(Addition(3).ask(Adder(), ["62", "7", "21"])).endswith("= 93  (wrong: 83)")
+
+
+def test_a_split_by_problems_shares_every_pair_and_no_problem():
+    task = Addition(6, digits=1, split="problems", validation=0.1, examples=30_000)
+    rows = {}
+    for split, size in task.splits.items():
+        batch = Batches(task, split, [0], size, training=split == "train").take(0, 0, 1)
+        tokens, targets = (part[0, 0] for part in batch)
+        assert torch.equal(tokens[:, 0] + tokens[:, 5], 10 * targets[:, 0] + targets[:, 1])
+        rows[split] = set(map(tuple, tokens.tolist()))
+    assert len({(row[0], row[5]) for row in rows["train"]}) == 100
+    assert not rows["train"] & (rows["test"] | rows["validation"])
