@@ -69,7 +69,7 @@ class Cell(nn.Module):
         step = self._step_by_hand(table) if state is None else None
         if step is None:
             return self(F.embedding(tokens, table), state)
-        if isinstance(self, LSTMCell) and one_hot.suits(table, tokens, *self.recurrent.parameters()):
+        if isinstance(self, LSTMCell) and one_hot.lstm_is_quicker(table, tokens, self.recurrent):
             return one_hot.lstm(table, tokens, self.recurrent)
         if not step.only_sums:
             return unrolled.unroll(self, step, one_hot.embed(tokens, table), self.recurrent.bias)

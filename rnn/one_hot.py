@@ -1,13 +1,14 @@
-"""A small vocabulary as one-hot rows, which is quicker for a lone run on a CPU. Tokens are (T, B)."""
+"""A small vocabulary as one-hot rows, for a lone run on a CPU. Tokens are (T, B)."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 SMALL = 32  # tokens in the vocabulary
+WIDE = 256  # hidden units, from which the fused LSTM is quicker only in 16 bits
 
 
-def suits(table: Tensor, tokens: Tensor, *weights: Tensor) -> bool:
+def _suits(table: Tensor, tokens: Tensor, *weights: Tensor) -> bool:
     is_alone = all(torch.func.debug_unwrap(part) is part for part in (table, tokens, *weights))  # not under vmap
     return table.is_cpu and is_alone and len(table) <= min(SMALL, tokens.shape[1] // 4)
 
@@ -17,8 +18,15 @@ def _rows(tokens: Tensor, table: Tensor) -> Tensor:
 
 
 def embed(tokens: Tensor, table: Tensor) -> Tensor:
-    """`F.embedding`, whose own gradient would be summed row by row in 16 bits."""
-    return _rows(tokens, table) @ table if suits(table, tokens) else F.embedding(tokens, table)
+    """`F.embedding`, whose own gradient is summed row by row, which 16 bits are too coarse for."""
+    if table.element_size() == 2 and _suits(table, tokens):
+        return _rows(tokens, table) @ table
+    return F.embedding(tokens, table)
+
+
+def lstm_is_quicker(table: Tensor, tokens: Tensor, recurrent: nn.Linear) -> bool:
+    gains = table.element_size() == 2 or recurrent.in_features < WIDE
+    return gains and _suits(table, tokens, *recurrent.parameters())
 
 
 def lstm(table: Tensor, tokens: Tensor, recurrent: nn.Linear) -> tuple[list[Tensor], tuple[Tensor, ...]]:

@@ -38,11 +38,7 @@ def _members(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Te
 def _product(left: Tensor, right: Tensor, plus: Tensor | None = None) -> Tensor:
     """`left @ right + plus`. Naming `out` keeps autocast from changing the precision."""
     out = left.new_empty(*left.shape[:2], right.shape[2])
-    if len(out) == 1:
-        torch.mm(left[0], right[0], out=out[0])
-    else:
-        torch.bmm(left, right, out=out)
-    return out if plus is None else out.add_(plus)  # baddbmm is far slower on a CPU in 16 bits
+    return torch.bmm(left, right, out=out) if plus is None else torch.baddbmm(plus, left, right, out=out)
 
 
 class Unrolled(torch.autograd.Function):
