@@ -41,7 +41,8 @@ class RecurrentModel(nn.Module):
         """(B, T, width) -> (B, T, hidden)"""
         if self.conv:
             x, _ = self.conv(x)
-        return self._above(*self.cell(self.cell.input(x.transpose(0, 1))))[0]
+        outputs, final = self.cell(self.cell.input(x.transpose(0, 1)))
+        return self._above(outputs, final)[0]
 
     def head(self, states: Tensor) -> Tensor:
         return self.output(states)
@@ -55,8 +56,8 @@ class RecurrentModel(nn.Module):
         if self.conv:
             recent, *state = state or [None]
             x, recent = self.conv(self.embed(tokens), recent)
-            first = self.cell(self.cell.input(x.transpose(0, 1)), state[0] if state else None)
-            states, after = self._above(*first, last, state)
+            outputs, final = self.cell(self.cell.input(x.transpose(0, 1)), state[0] if state else None)
+            states, after = self._above(outputs, final, last, state)
             return self.head(states), [recent, *after]
         tokens = tokens.T.contiguous()  # time first
         before = state[0] if state else None
