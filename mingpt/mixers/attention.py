@@ -12,6 +12,7 @@ from mingpt.parts import initialise
 from mingpt.positions import rotate
 
 CHUNK = 64  # positions that a window's queries are taken in, at the least
+CPU_WEIGHTS = 2**19  # attention weights that a CPU forms at once
 
 
 class Attention(nn.Module):
@@ -85,8 +86,17 @@ class Attention(nn.Module):
         if not self.is_watched() and self.window is None and fused.is_faster(q, past, dropout):
             mixed = fused.attend(q, *past[0], dropout)
         else:
-            mixed = cache.mix(self.weigh(cache.scores(q, past)), past)
+            parts = [cache.mix(self.weigh(cache.scores(own, seen)), seen) for own, seen in self.in_parts(q, past)]
+            mixed = torch.cat(parts) if len(parts) > 1 else parts[0]
         return self.c_proj(mixed.transpose(1, 2).flatten(2))
+
+    def in_parts(self, q: Tensor, past: Cache) -> list[tuple[Tensor, Cache]]:
+        """A CPU takes a few rows of a long batch at a time, so that their weights stay in its cache."""
+        rows = max(1, CPU_WEIGHTS // (self.heads * q.shape[2] * cache.length(past)))
+        if not q.is_cpu or rows >= len(q) or self.is_watched() or len(past) > 1 or len(past[0][0]) < len(q):
+            return [(q, past)]
+        parts = zip(*(whole.split(rows) for whole in (q, *past[0])), strict=True)
+        return [(own, [(keys, values)]) for own, keys, values in parts]
 
     def has_few_queries(self, x: Tensor, last: int) -> bool:
         """Whether `attend_to_inputs` gives the same result for less work."""

@@ -63,6 +63,20 @@ def test_few_queries_stack():
         torch.testing.assert_close(weights[name].grad[1], weight.grad)
 
 
+def test_a_batch_taken_in_parts_equals_the_whole(monkeypatch):
+    torch.manual_seed(0)
+    mixer, x = Attention(16, dropout=0.3, kv_heads=2), torch.randn(5, 9, 16, requires_grad=True)
+    results, sizes = [], []
+    mixer.attn_dropout.register_forward_hook(lambda _module, _inputs, weights: sizes.append(len(weights)))
+    for limit in (10**6, 2 * 4 * 9 * 9):
+        monkeypatch.setattr("mingpt.mixers.attention.CPU_WEIGHTS", limit)
+        torch.manual_seed(1)
+        y = mixer(x)
+        results.append((y, torch.autograd.grad(y.sin().sum(), [x, *mixer.parameters()])))
+    torch.testing.assert_close(*results)
+    assert sizes == [5, 2, 2, 1]
+
+
 def test_a_long_cache_is_read_in_few_stretches():
     torch.manual_seed(0)
     mixer, x = Attention(16, rotary=True, kv_heads=2).eval(), torch.randn(1, 450, 16)
