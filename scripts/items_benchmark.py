@@ -1,152 +1,140 @@
-"""Compares three ways of drafting items on the IPIP-NEO-300, with its own items as the ceiling.
-
-    python scripts/items_benchmark.py ipip-neo-300.json --out results/items [--tune]
+"""Measures drafting and the keying check on the IPIP-NEO-300, and on five constructs from outside it.
 
 Each facet shows five of its ten items and hides the others. Odd facets are for tuning, and even ones for the report.
+results/items/README.md has the steps in order.
 """
 
 import argparse
-import functools
 import itertools
-import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import sys
+import tempfile
+import time
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from ipip import FACETS, read_ipip
+from ipip import DEFINITIONS, Item, halves, read_ipip
+from scipy.stats import binomtest
 
-from experiments import load_model
-from experiments.items import wording
-from experiments.items.drafting import Drafter
-from experiments.items.embedder import SentenceEmbedder
-from experiments.items.method import draft, raw
-from experiments.items.options import COUNT, EMBEDDER, MODEL, NEAR
-from experiments.items.records import Candidate, Construct, Embedder
-from experiments.items.screening import Screen, Weights
-from experiments.reporting.tables import Table
-from generation import Rule
-from generation.model import TEMPERATURE, TOP_P
-
-JUDGE = "sentence-transformers/all-mpnet-base-v2"
-PREFIX = "Here is an item from a questionnaire that measures {name}. An example is: {example} Another is: I"
-GRID = [Weights(*values) for values in itertools.product((1, 2.5, 5), (0.05,), (0.05, 0.1), (0, 0.15, 0.3))]
-MEASURES = ["well-formed", "new", "own facet", "variety"]
-BLIND = {"full method": 100, "list prompt": 25, "prefix": 25}  # items to label
-
-Lists = dict[str, list[str]]  # by facet
+RESULTS = Path(__file__).parents[1] / "results" / "items"
+FACETS, OTHERS = "IPIP facets", "other constructs"
+POLES = {"positive": "high", "reversed": "low"}
+BLIND = ["construct", "definition", "examples", "draft", "key"]
 
 
-@dataclass(frozen=True)
-class StoredDrafter(Drafter):
-    """Keeps each prompt's samples in a file, so that methods and settings are compared on the same draws."""
-
-    folder: Path
-
-    def from_list(self, construct: Construct, keyed: str) -> Iterator[list[Candidate]]:
-        path = self.folder / f"{construct.name}-{self.seed}.json"
-        stored = json.loads(path.read_text()) if path.exists() else []
-        yield from ([Candidate(*one) for one in batch] for batch in stored)
-        for batch in itertools.islice(super().from_list(construct, keyed), len(stored), None):
-            stored.append(batch)
-            path.write_text(json.dumps(stored))
-            yield batch
+def facets_of(args: argparse.Namespace) -> list[tuple[list[Item], list[Item]]]:
+    """Each one's shown items and hidden ones."""
+    return list(halves(read_ipip(args.ipip), args.seed))[0 if args.tune else 1 :: 2]
 
 
-def remembering(embed: Embedder) -> Embedder:
-    known: dict[str, np.ndarray] = {}
+def examples_of(args: argparse.Namespace) -> dict[str, pd.DataFrame]:
+    """By construct, with the columns group, definition, item and keyed."""
+    shown = [item for own, _ in facets_of(args) for item in own]
+    rows = [(FACETS, item.facet, DEFINITIONS[item.facet], item.text, item.keyed) for item in shown]
+    examples = pd.DataFrame(rows, columns=["group", "construct", "definition", "item", "keyed"])
+    if not args.tune:
+        examples = pd.concat([examples, pd.read_csv(RESULTS / "other-constructs.csv").ffill().assign(group=OTHERS)])
+    return {str(name): own for name, own in examples.groupby("construct", sort=False)}
 
-    def vectors(texts: Sequence[str]) -> np.ndarray:
-        if fresh := [text for text in dict.fromkeys(texts) if text not in known]:
-            known.update(zip(fresh, embed(fresh), strict=True))
-        return np.stack([known[text] for text in texts])
 
-    return vectors
+def draft(args: argparse.Namespace) -> None:
+    """Drafts ten items for each construct into FOLDER/METHOD, with whichever decoylab is on PYTHONPATH."""
+    from experiments import draft_items
+
+    folder = args.folder / args.method
+    folder.mkdir(parents=True, exist_ok=True)
+    settings = {"seed": args.seed, "progress": False} | ({"model": args.model} if args.model else {})
+    for name, own in examples_of(args).items():
+        if (out := folder / f"{name}.csv").exists():
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            own[["item", "keyed"]].to_csv(sheet := Path(scratch, "examples.csv"), index=False)
+            start = time.process_time()
+            draft_items(name, sheet, definition=own.definition.iloc[0], out=out, **settings)
+            print(f"{name}: {time.process_time() - start:.0f} CPU seconds", flush=True)
 
 
-def divided(path: Path, seed: int) -> tuple[Lists, Lists]:
-    """The shown items and the hidden ones."""
-    items, rng = read_ipip(path), np.random.default_rng(seed)
-    mixed = {
-        name: rng.permutation([item.text for item in items if item.facet == name]).tolist()
-        for names in FACETS.values()
-        for name in names
+def blind(args: argparse.Namespace) -> None:
+    """Shuffles all methods' drafts into FOLDER/blind.csv for a rater, and keeps their methods in FOLDER/key.csv."""
+    rows = []
+    for name, own in examples_of(args).items():
+        examples = " | ".join(f"{item} ({keyed})" for item, keyed in zip(own["item"], own.keyed, strict=True))
+        for path in sorted(args.folder.glob(f"*/{name}.csv")):
+            for row in pd.read_csv(path).itertuples():
+                rows.append(
+                    (path.parent.name, own.group.iloc[0], name, own.definition.iloc[0], examples, row.item, row.keyed)
+                )
+    drafts = pd.DataFrame(rows, columns=["method", "group", *BLIND]).sample(frac=1, random_state=args.seed)
+    drafts.index = pd.RangeIndex(1, len(drafts) + 1, name="id")
+    drafts[BLIND].to_csv(args.folder / "blind.csv")
+    drafts.drop(columns=["definition", "examples"]).to_csv(args.folder / "key.csv")
+
+
+def score(args: argparse.Namespace) -> None:
+    """Joins the rater's FOLDER/labels.csv to the methods as FOLDER/model-labels.csv, and prints the table."""
+    key, labels = (pd.read_csv(args.folder / name, index_col="id") for name in ("key.csv", "labels.csv"))
+    if sorted(labels.index) != sorted(key.index):
+        sys.exit("error: labels.csv needs one row for each id of blind.csv.")
+    rated = key.join(labels).sort_values(["method", "group", "construct", "key", "draft"])
+    faults = {
+        "Off the construct": rated.on_construct != "yes",
+        "Unnatural": rated.natural != "yes",
+        "Keyed wrongly, or neither way": rated.direction != rated.key.map(POLES),
+        "A reworded example": rated.new != "yes",
     }
-    return {name: own[:5] for name, own in mixed.items()}, {name: own[5:] for name, own in mixed.items()}
+    passes = ~pd.DataFrame(faults).any(axis=1)
+    rated.assign(worth_piloting=passes.map({True: "yes", False: "no"})).to_csv(args.folder / "model-labels.csv")
+    measures = {f"Worth piloting, {group}": passes[rated.group == group] for group in rated.group.unique()}
+    measures["Reversed drafts that are truly reversed"] = rated.direction[rated.key == "reversed"] == "low"
+    methods = list(rated.method.unique())
+    rows = [
+        [name, *(share(hits[rated.method == own]) for own in methods)] for name, hits in (measures | faults).items()
+    ]
+    print_table(["Measure", *methods], rows)
 
 
-def measured(lists: Lists, shown: Lists, hidden: Lists, judge: Embedder) -> pd.DataFrame:
-    """A row for each facet. A hidden item is left out of the centre that it is compared with."""
-    rows = {}
-    for name, texts in lists.items():
-        vectors, nearest = judge(texts), []
-        for text, vector in zip(texts, vectors, strict=True):
-            centres = {facet: judge([one for one in own if one != text]).mean(0) for facet, own in hidden.items()}
-            fits = {facet: centre @ vector / np.linalg.norm(centre) for facet, centre in centres.items()}
-            nearest.append(max(fits, key=fits.__getitem__))
-        among = vectors @ vectors.T
-        earlier = np.maximum((vectors @ judge(shown[name]).T).max(1), np.tril(among, -1).max(1))
-        rows[name] = [
-            np.mean([not wording.fault(text) for text in texts]),
-            np.mean(earlier < NEAR),
-            np.mean([facet == name for facet in nearest]),
-            1 - among[np.tril_indices(len(texts), -1)].mean(),
-        ]
-    return pd.DataFrame.from_dict(rows, orient="index", columns=MEASURES)
+def keying(args: argparse.Namespace) -> None:
+    """Screens each facet's hidden items with their true keys, and prints how the keying check does."""
+    from experiments import draft_items
+
+    with tempfile.TemporaryDirectory() as scratch:
+        shown, hidden = Path(scratch, "shown.csv"), Path(scratch, "hidden.csv")
+        for path, half in zip((shown, hidden), zip(*facets_of(args), strict=True), strict=True):
+            rows = [(one.facet, DEFINITIONS[one.facet], one.text, one.keyed) for one in itertools.chain(*half)]
+            pd.DataFrame(rows, columns=["construct", "definition", "item", "keyed"]).to_csv(path, index=False)
+        settings = {"progress": False} | ({"judge": args.judge} if args.judge else {})
+        checks = draft_items(None, shown, candidates=hidden, **settings).table().keying_check
+    sure = checks[checks != "unsure"]
+    print_table(["Right, where sure", "Unsure"], [[share(sure == "agrees"), share(checks == "unsure")]])
 
 
-def summary(by_facet: pd.DataFrame) -> list[str]:
-    """Means over facets, with 95% bootstrap intervals."""
-    draws = np.random.default_rng(0).integers(len(by_facet), size=(10_000, len(by_facet)))
-    low, high = np.quantile(by_facet.to_numpy()[draws].mean(1), [0.025, 0.975], axis=0)
-    return [f"{mean:.2f} ({a:.2f} to {b:.2f})" for mean, a, b in zip(by_facet.mean(), low, high, strict=True)]
+def share(hits: pd.Series) -> str:
+    """With Wilson's 95% interval."""
+    low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
+    return f"{hits.mean():.0%} ({hits.sum()} of {len(hits)}; {low:.0%} to {high:.0%})"
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(row)} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("ipip", type=Path)
-    parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--tune", action="store_true", help="compare the picking weights on the tuning facets")
-    parser.add_argument("--samples", type=Path, default="runs/item-samples", help="where draws are kept and reused")
-    parser.add_argument("--seed", type=int, default=1)
+    choices = parser.add_subparsers(required=True)
+    steps = {step: choices.add_parser(step.__name__, help=step.__doc__) for step in (draft, blind, score, keying)}
+    for step, options in steps.items():
+        options.set_defaults(step=step)
+        if step is not score:
+            options.add_argument("ipip", type=Path)
+            options.add_argument("--tune", action="store_true", help="use the tuning facets")
+            options.add_argument("--seed", type=int, default=1)
+        if step is not keying:
+            options.add_argument("folder", type=Path)
+    steps[draft].add_argument("method", help="a name for it in the table")
+    steps[draft].add_argument("--model")
+    steps[keying].add_argument("--judge")
     args = parser.parse_args()
-    shown, hidden = divided(args.ipip, args.seed)
-    for folder in (args.out, args.samples):
-        folder.mkdir(parents=True, exist_ok=True)
-    names = [name for own in FACETS.values() for name in own[0 if args.tune else 1 :: 2]]
-    constructs = [Construct(name, dict.fromkeys(shown[name], "")) for name in names]
-    drafter = StoredDrafter(load_model(MODEL), Rule(TEMPERATURE, None, TOP_P), args.seed, args.samples)
-    embed, judge = (remembering(SentenceEmbedder(name)) for name in (EMBEDDER, JUDGE))
-    measure = functools.partial(measured, shown=shown, hidden=hidden, judge=judge)
-
-    def full(weights: Weights) -> Lists:
-        drafts = {own.name: draft(drafter, Screen(embed, [own], [], NEAR, weights), own, COUNT) for own in constructs}
-        return {name: [item.item for item in items] for name, items in drafts.items()}
-
-    if args.tune:
-        rows = [[*map(str, weights), *summary(measure(full(weights)))] for weights in GRID]
-        rows.append(["hidden items", "", "", *summary(measure({name: hidden[name] for name in names}))])
-        (args.out / "tuning.md").write_text(Table.of([*Weights._fields, *MEASURES], rows).markdown())
-        return
-    picked = full(Weights())
-    prefixes = {name: PREFIX.format(name=name, example=shown[name][0]) for name in names}
-    methods = {
-        "prefix": {name: [item.item for item in raw(drafter, name, prefixes[name], COUNT)] for name in names},
-        "list prompt": {own.name: [one.text for one in next(drafter.from_list(own, ""))[:COUNT]] for own in constructs},
-        "full method": picked,
-    }
-    compared = methods | {"hidden items": {name: hidden[name] for name in names}}
-    rows = [[method, *summary(measure(lists))] for method, lists in compared.items()]
-    (args.out / "table.md").write_text(Table.of(["method", *MEASURES], rows).markdown())
-    items = pd.DataFrame(
-        [(method, name, text) for method, lists in methods.items() for name in names for text in lists[name]],
-        columns=["method", "facet", "item"],
-    )
-    items.to_csv(args.out / "items.csv", index_label="id")
-    blind = pd.concat(items[items.method == name].sample(size, random_state=args.seed) for name, size in BLIND.items())
-    blind = blind.sample(frac=1, random_state=args.seed)
-    blind[["facet", "item"]].to_csv(args.samples / "blind.csv", index=False)
+    args.step(args)
 
 
 if __name__ == "__main__":

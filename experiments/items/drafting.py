@@ -1,6 +1,5 @@
-"""Raw candidates from a language model: after a list of examples, or after the user's own prefix."""
+"""Raw drafts from a language model: on request, after a list of examples, or after the user's own prefix."""
 
-import itertools
 import re
 import zlib
 from collections.abc import Iterator
@@ -8,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from experiments.items.records import Candidate, Construct
+from experiments.items.records import REVERSED, Candidate, Construct
+from generation.interfaces import Prompt
 from generation.model import LanguageModel
 from generation.rules import Rule
 
@@ -25,7 +25,7 @@ class Drafter:
     rule: Rule
     seed: int
 
-    def from_list(self, construct: Construct, keyed: str) -> Iterator[list[Candidate]]:
+    def drafts(self, construct: Construct, keyed: str) -> Iterator[list[Candidate]]:
         """Without end, one prompt's samples at a time. Other constructs and keyings do not change them."""
         rng = np.random.default_rng([self.seed, zlib.crc32(f"{construct.name.casefold()} {keyed}".encode())])
         examples = sorted(text for text, own in construct.examples.items() if own == keyed)
@@ -33,8 +33,9 @@ class Drafter:
             # Leaving one out varies the subsets of a small set too.
             size = min(EXAMPLES_A_PROMPT, len(examples) - (len(examples) > 3))
             shown = [examples[i] for i in rng.permutation(len(examples))[:size]]
-            opening = "I" if not shown or re.match(r"I\b", shown[0]) else ""
-            prompt = list_prompt(construct, shown, opening)
+            opening = _opening(shown or sorted(construct.examples))
+            write = chat_prompt if self.model.can_chat else list_prompt
+            prompt = write(construct, keyed, shown, opening)
             drawn = self._continued(prompt, opening, SAMPLES_A_PROMPT, int(rng.integers(2**31)), ENDS)
             yield [Candidate(text, construct.name, keyed, surprise) for text, surprise in drawn]
 
@@ -46,7 +47,7 @@ class Drafter:
         return (text for text, _ in self._continued(prefix, opening, count, self.seed, ends))
 
     def _continued(
-        self, prompt: str, opening: str, count: int, seed: int, ends: tuple[str, ...]
+        self, prompt: Prompt, opening: str, count: int, seed: int, ends: tuple[str, ...]
     ) -> Iterator[tuple[str, float]]:
         longest = len(self.model.encode(_LONGEST)) * 9 // 8
         for sample in self.model.sample(prompt, self.rule, longest, count, seed, ends):
@@ -54,8 +55,39 @@ class Drafter:
             yield " ".join(line.split()), -sample.logprob / len(sample.token_ids)
 
 
-def list_prompt(construct: Construct, examples: list[str], opening: str) -> str:
-    about = f" that measure {construct.name}" if construct.name else ""
-    definition = [f"{construct.name or 'Definition'}: {construct.definition}"] if construct.definition else []
-    lines = (f"- {text}".rstrip() for text in [*examples, opening])
-    return "\n".join(itertools.chain(definition, [f"Questionnaire items{about}:"], lines))
+def _opening(examples: list[str]) -> str:
+    """Drafts speak in the examples' person."""
+    subject = re.match(r"(?:I|You)\b", examples[0] if examples else "I")
+    return subject[0] if subject else ""
+
+
+def _listed(examples: list[str], opening: str) -> str:
+    return "\n".join(f"- {text}".rstrip() for text in [*examples, opening])
+
+
+def list_prompt(construct: Construct, keyed: str, examples: list[str], opening: str) -> str:
+    """For a model that only continues text."""
+    opposite = "the opposite of " if keyed == REVERSED and not examples else ""
+    about = f" that measure {opposite}{construct.name}" if construct.name else ""
+    definition = f"{construct.name or 'Definition'}: {construct.definition}\n" if construct.definition else ""
+    return f"{definition}Questionnaire items{about}:\n{_listed(examples, opening)}"
+
+
+def chat_prompt(construct: Construct, keyed: str, examples: list[str], opening: str) -> Prompt:
+    """It asks for a person at one pole, as small models do not know what "reverse-keyed" means."""
+    noun = construct.noun or "this trait"
+    about = f"{noun[0].upper()}{noun[1:]} is {construct.gloss}. " if construct.gloss else ""
+    if not (construct.noun or construct.gloss):  # only the examples say what it is
+        high = [text for text, own in construct.examples.items() if own != REVERSED][:EXAMPLES_A_PROMPT]
+        about = f"People who are high in this trait say: {' '.join(high)} " if high else ""
+    pole = f"very {'low' if keyed == REVERSED else 'high'} in {noun}"
+    opposite = ", the opposite of this," if keyed == REVERSED and about else ""
+    request = (
+        f"{about}Write ten different statements that a person who is {pole}{opposite} would say about themselves. "
+        "Each is one short, plain sentence of under ten words about one everyday habit or feeling."
+    )
+    return [
+        {"role": "system", "content": "You write items for personality questionnaires."},
+        {"role": "user", "content": request},
+        {"role": "assistant", "content": f"Statements by a person {pole}:\n{_listed(examples, opening)}"},
+    ]

@@ -1,15 +1,26 @@
 """What the steps hand to each other."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+POSITIVE, REVERSED = "positive", "reversed"
+AGREES, DISAGREES, UNSURE = "agrees", "disagrees", "unsure"
+
+Advance = Callable[[int, int], object]  # is told how much is done, of how much
+
 
 class Embedder(Protocol):
     def __call__(self, texts: Sequence[str], /) -> np.ndarray:
         """One vector of length 1 for each text."""
+
+
+class Judge(Protocol):
+    def __call__(self, pairs: Sequence[tuple[str, str]], /) -> np.ndarray:
+        """For each premise and hypothesis, the logit of entailment less that of contradiction."""
 
 
 @dataclass(frozen=True)
@@ -18,12 +29,31 @@ class Construct:
     examples: Mapping[str, str] = field(default_factory=dict)  # each item's keying, or ""
     definition: str = ""
 
+    @property
+    def noun(self) -> str:
+        """The name as it stands within a sentence. A code such as N1 says nothing, and gives ""."""
+        return _uncapitalised(self.name) if re.search(r"[^\W\d_]{3}", self.name) else ""
+
+    @property
+    def gloss(self) -> str:
+        """The definition as it stands after "NAME is"."""
+        lead = rf"^{re.escape(self.name)}(?::| is defined as| is| means| refers to) " if self.name else "^"
+        return _uncapitalised(re.sub(lead, "", self.definition, flags=re.IGNORECASE)).rstrip(". ")
+
+
+def _uncapitalised(text: str) -> str:
+    """Leaves the likes of ADHD, FoMO and I alone."""
+    return re.sub(r"\b(?:[A-Z][a-z]+|^A)\b", lambda word: word[0].lower(), text)
+
 
 class Candidate(NamedTuple):
-    text: str
+    text: str  # as a whole sentence
     construct: str | None = None  # None stands for the nearest
     keyed: str = ""
     surprise: float = 0.0  # nats a token, under the model that drew it
+    row: int = 0  # in the user's sheet
+    typed: str = ""  # as the user wrote it
+    id: str = ""  # the user's own
 
 
 class Item(NamedTuple):
@@ -33,6 +63,7 @@ class Item(NamedTuple):
     fit: float | None
     nearest_example: str
     flags: str
+    keying_check: str = ""
 
 
 class Dropped(NamedTuple):

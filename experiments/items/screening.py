@@ -1,139 +1,88 @@
-"""Dropping what is malformed or known, and picking a varied set that fits."""
+"""Flagging and ranking the user's own candidates, of which only the excluded ones are left out."""
 
-import re
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
 from experiments.items import wording
-from experiments.items.records import Candidate, Construct, Dropped, Embedder, Item
+from experiments.items.keying import Keying, key_of, verdict
+from experiments.items.meaning import Entry, Space, flag_redundant, neighbours
+from experiments.items.picking import WEIGHTS, Variety
+from experiments.items.records import DISAGREES, Advance, Candidate, Dropped
 
-LOW_FIT = 0.3
-BLOCK = 256  # rows compared at once, which keeps memory in line with the number of items
-
-
-class Weights(NamedTuple):
-    """`scripts/items_benchmark.py --tune` compares values. All but the first are taken off an item's fit."""
-
-    name: float = 5  # how many examples the construct's name and definition count as
-    flag: float = 0.05  # for each flag
-    surprise: float = 0.05  # for each nat a token
-    likeness: float = 0.3  # times the cosine with the nearest item that is already picked
+AT_ONCE = 32  # candidates between two reports of progress
 
 
-WEIGHTS = Weights()
+def screen(
+    space: Space,
+    keying: Keying | None,
+    candidates: Sequence[Candidate],
+    excluded: Sequence[str],
+    near: float,
+    count: int | None,
+    advance: Advance,
+) -> tuple[list[Entry], list[Dropped]]:
+    """By construct, the best first. With `count`, so many of each are picked for variety, and the rest flagged."""
+    banned = {wording.key(text): text for text in excluded}
+    kept, dropped = [], []
+    for one in candidates:
+        if like := banned.get(wording.key(one.text)):
+            dropped.append(Dropped(one.construct or "", one.typed, one.keyed, "excluded", like))
+        else:
+            kept.append(one)
+    entries: list[Entry] = []
+    for start in range(0, len(kept), AT_ONCE):
+        placed = space.place(kept[start : start + AT_ONCE])
+        if keying:
+            _check_keys(keying, placed)
+        entries += placed
+        advance(len(entries), len(kept))
+    if entries and excluded:
+        vectors = np.stack([entry.vector for entry in entries])
+        for entry, found in zip(entries, neighbours(vectors, near, space.embed(excluded)), strict=True):
+            entry.flags += [f'near-copy of the excluded "{excluded[place]}"' for place, _ in found[:1]]
+
+    by_construct = defaultdict(list)
+    for entry in entries:
+        entry.flags += _faults(entry)
+        by_construct[entry.construct.name].append(entry)
+    ranked = [entry for name in space.constructs for entry in _ranked(by_construct[name], count)]
+    flag_redundant(ranked, near)
+    return ranked, dropped
 
 
-class Entry(NamedTuple):
-    item: Item
-    vector: np.ndarray
-    merit: float
+def _check_keys(keying: Keying, entries: list[Entry]) -> None:
+    for entry, direction in zip(entries, keying.directions(entries), strict=True):
+        if not entry.keyed and direction:
+            entry.keyed = key_of(direction)
+            entry.flags.append(f"key proposed: {entry.keyed}")
+        entry.check = verdict(direction, entry.keyed)
 
 
-class Screen:
-    """Holds the candidates that have passed so far in `pool`, and the others in `dropped`.
-
-    `near` is the cosine from which two items say the same.
-    """
-
-    def __init__(
-        self,
-        embed: Embedder,
-        constructs: Sequence[Construct],
-        excluded: Iterable[str],
-        near: float,
-        weights: Weights = WEIGHTS,
-    ) -> None:
-        self.embed, self.near, self.weights = embed, near, weights
-        self.constructs = {construct.name: construct for construct in constructs}
-        self.pool: list[Entry] = []
-        self.picked: list[Entry] = []
-        self.dropped: list[Dropped] = []
-        self._examples = {c.name: embed(list(c.examples)) for c in constructs if c.examples}
-        self._targets = np.stack([self._target(construct) for construct in constructs])
-        self._known = [(text, "copy of an example") for c in constructs for text in c.examples]
-        vectors = [self._targets[:0], *self._examples.values()]
-        if excluded := list(dict.fromkeys(excluded)):
-            self._known += [(text, "excluded") for text in excluded]
-            vectors.append(embed(excluded))
-        self._known_vectors = np.concatenate(vectors)
-        self._known_keys = {wording.key(text): (text, reason) for text, reason in reversed(self._known)}
-
-    def _target(self, construct: Construct) -> np.ndarray:
-        """The mean direction of the examples, and of the name with the definition. A code such as N1 says nothing."""
-        parts = list(self._examples.get(construct.name, []))
-        described = ": ".join(filter(None, [construct.name, construct.definition]))
-        if not parts or re.search(r"[^\W\d]{3}", described):
-            parts.append(self.weights.name * self.embed([described])[0])
-        return (mean := np.mean(parts, 0)) / max(np.linalg.norm(mean), 1e-9)
-
-    def add(self, candidates: Iterable[Candidate]) -> None:
-        passed = []
-        for one in candidates:
-            like, reason = self._known_keys.get(wording.key(one.text)) or ("", wording.fault(one.text))
-            if reason:
-                self.dropped.append(Dropped(one.construct or "", one.text, one.keyed, reason, like))
-            else:
-                passed.append(one)
-        if passed:
-            entries = map(self._entry, passed, self.embed([one.text for one in passed]))
-            self._admit(sorted(entries, key=lambda entry: (-entry.merit, entry.item.item)))
-
-    def _entry(self, candidate: Candidate, vector: np.ndarray) -> Entry:
-        fits = dict(zip(self.constructs, (self._targets @ vector).tolist(), strict=True))
-        nearest = max(fits, key=fits.__getitem__)
-        name = nearest if candidate.construct is None else candidate.construct
-        flags = wording.flags(candidate.text) + [f"nearer to {nearest}"] * (fits[nearest] > fits[name])
-        merit = fits[name] - self.weights.flag * len(flags) - self.weights.surprise * candidate.surprise
-        flags += ["low fit"] * (fits[name] < LOW_FIT) + ["keying unchecked"] * bool(candidate.keyed)
-        examples = list(self.constructs[name].examples)
-        example = examples[(self._examples[name] @ vector).argmax()] if examples else ""
-        item = Item(name, candidate.text, candidate.keyed, round(fits[name], 3), example, "; ".join(flags))
-        return Entry(item, vector, merit)
-
-    def _admit(self, entries: list[Entry]) -> None:
-        """Of items that say the same, the first stays."""
-        held = self.picked + self.pool
-        labels = self._known + [(entry.item.item, "duplicate") for entry in held + entries]
-        vectors = np.concatenate([self._known_vectors, [entry.vector for entry in held + entries]])
-        first = len(labels) - len(entries)
-        stays = np.arange(len(labels)) < first
-        for start in range(first, len(labels), BLOCK):
-            for place, row in enumerate(vectors[start : start + BLOCK] @ vectors[: start + BLOCK].T, start):
-                likeness = np.where(stays[: len(row)], row, -1)
-                entry, (like, reason) = entries[place - first], labels[likeness.argmax()]
-                if likeness.max() < self.near - 1e-5:
-                    stays[place] = True
-                    self.pool.append(entry)
-                else:
-                    is_same = wording.key(like) == wording.key(entry.item.item)
-                    self.dropped.append(Dropped(*entry.item[:3], reason if is_same else _NEARLY[reason], like))
-
-    def pick(self, construct: str, count: int | None = None) -> list[Item]:
-        """Empties the pool of this construct's items, and returns `count` of them, or all."""
-        own = [entry for entry in self.pool if entry.item.construct == construct]
-        self.pool = [entry for entry in self.pool if entry.item.construct != construct]
-        chosen = (
-            set(range(len(own))) if count is None or count >= len(own) else _varied(own, count, self.weights.likeness)
-        )
-        self.picked += [own[i] for i in sorted(chosen)]
-        self.dropped += [Dropped(*own[i].item[:3], "ranked lower") for i in range(len(own)) if i not in chosen]
-        return [own[i].item for i in sorted(chosen)]
+def _faults(entry: Entry) -> list[str]:
+    """What would have dropped a draft."""
+    faults = [wording.fault(entry.text)]
+    if wording.restates(entry.text, entry.construct.noun):
+        faults.append(wording.RESTATES)
+    if entry.check == DISAGREES:
+        faults.append("keying disagrees")
+    return list(filter(None, faults))
 
 
-_NEARLY = {
-    "copy of an example": "near-copy of an example",
-    "excluded": "near-copy of an excluded item",
-    "duplicate": "near-duplicate",
-}
-
-
-def _varied(entries: list[Entry], count: int, cost: float) -> set[int]:
-    """Maximal marginal relevance: each pick is the best, less its likeness to the earlier ones."""
-    vectors, merits = np.stack([entry.vector for entry in entries]), np.array([entry.merit for entry in entries])
-    likeness, chosen = np.zeros(len(entries)), set()
+def _ranked(entries: list[Entry], count: int | None) -> list[Entry]:
+    """Those with a fault come last, whatever their fit."""
+    entries = sorted(entries, key=lambda entry: (bool(_faults(entry)), -entry.fit, entry.text))
+    if count is None or count >= len(entries):
+        return entries
+    merits = np.array([entry.fit - WEIGHTS.flag * len(entry.flags) - bool(_faults(entry)) for entry in entries])
+    variety = Variety(entries)
     for _ in range(count):
-        chosen.add(best := int((merits - cost * likeness).argmax()))
-        merits[best], likeness = -np.inf, np.maximum(likeness, vectors @ vectors[best])
-    return chosen
+        best = int((merits - variety.costs).argmax())
+        merits[best] = -np.inf
+        variety.add(best)
+    picked = [entry for entry, merit in zip(entries, merits, strict=True) if merit == -np.inf]
+    others = [entry for entry, merit in zip(entries, merits, strict=True) if merit > -np.inf]
+    for entry in others:
+        entry.flags.append(f"not among the best {count}")
+    return picked + others

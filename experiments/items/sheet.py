@@ -1,17 +1,21 @@
-"""A sheet of questionnaire items, each with its construct and keying where the sheet gives them."""
+"""A sheet of questionnaire items, each with its construct, keying and definition where the sheet gives them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from data.sheets.columns import Column, Sheet, read_sheet
-from data.sheets.labelled import unified
+from data.sheets.headers import plain_name
+from data.sheets.labelled import name_key, unified
 from data.sheets.rows import rows_named, tidy
+from experiments.items.options import MAX_TEXT
+from experiments.items.records import POSITIVE, REVERSED
 from experiments.items.statements import bare, completed
 
 MAX_BYTES, MAX_ITEMS, MAX_LENGTH = 5_000_000, 10_000, 1_000
-POSITIVE, REVERSED = "positive", "reversed"
 _KEYS = dict.fromkeys(
     ["+", "+1", "1", "plus", "pos", "p", "positive", "positively", "forward", "f", "direct"], POSITIVE
 )
@@ -20,25 +24,49 @@ _KEYS |= dict.fromkeys(
 )
 # Under a header such as "reversed".
 _ANSWERS = dict.fromkeys(["no", "n", "false", "0"], POSITIVE) | dict.fromkeys(["yes", "y", "true", "1", "x"], REVERSED)
-_REVERSED_HEADERS = ("reversed", "reverse", "reverse scored", "reverse keyed", "reverse coded")
-
+_ITEM_HEADERS = ("item", "items", "item text", "item wording", "wording", "statement", "text", "question", "example")
+_KEYING_HEADERS = (
+    *("keyed", "keying", "key", "polarity", "direction", "scoring", "sign", "reversed", "reverse", "is reversed"),
+    *("reverse scored", "reverse keyed", "reverse coded", "reverse scoring", "reversed item", "reverse item"),
+)
+_ID_HEADERS = ("id", "item id", "code", "item code", "no", "item no", "number", "item number")
 _TITLE = r":$|\b(items?|scale|questionnaire|inventory|survey|examples|statements|candidates|draft|version|exported)\b"
 
 
 class Row(NamedTuple):
-    text: str
+    text: str  # as a whole sentence
     construct: str = ""  # in its one spelling
     keyed: str = ""  # positive, reversed or empty
 
 
+@dataclass(frozen=True)
+class ItemList:
+    rows: dict[int, Row] = field(default_factory=dict)  # by their numbers in the sheet
+    typed: dict[int, str] = field(default_factory=dict)  # each item as the user wrote it
+    ids: dict[int, str] = field(default_factory=dict)
+    definitions: dict[str, str] = field(default_factory=dict)  # by construct, or under "" if it names none
+    sheet: Sheet | None = None
+
+    @property
+    def constructs(self) -> dict[str, str]:
+        """Their names, by what is the same for every spelling."""
+        return {name_key(row.construct): row.construct for row in self.rows.values() if row.construct}
+
+
 def _key(cell: str) -> str:
-    return re.sub(
-        r"[ -]?(keyed|scored|coded)$|\.0*$", "", re.sub("[\u2212\u2013\u2014]", "-", cell.casefold()).strip("()")
-    )
+    """Without what varies between spellings. A signed scale, such as -T1, gives its sign."""
+    cell = re.sub("[\u2212\u2013\u2014]", "-", unicodedata.normalize("NFKC", cell).casefold()).strip("()'")
+    return re.sub(r"[ -]?(keyed|scored|coded)$|[.,]0*$|(?<=^[+-]) ?[a-z]\w*$", "", cell)
 
 
 def _are_keys(cells: list[str]) -> bool:
-    return all(_key(cell) in _KEYS for cell in cells)
+    keys = {_key(cell) for cell in cells}
+    return keys <= _KEYS.keys() and keys != {"1"}
+
+
+def _holds_no_key(header: str, cells: list[str]) -> bool:
+    """These headers may stand over a scale's code or its range of answers."""
+    return header in ("key", "scoring", "sign") and not any(_key(cell) in _KEYS for cell in cells)
 
 
 def _are_names(cells: list[str]) -> bool:
@@ -50,37 +78,38 @@ def _are_names(cells: list[str]) -> bool:
 
 
 COLUMNS = {
-    "item": Column(("item", "items", "item text", "statement", "text", "question", "example"), "--item-column"),
-    "keyed": Column(
-        ("keyed", "keying", "key", "polarity", "direction", *_REVERSED_HEADERS), "--keyed-column", fits=_are_keys
-    ),
+    "item": Column(_ITEM_HEADERS, "--item-column"),
+    "keyed": Column(_KEYING_HEADERS, "--keyed-column", fits=_are_keys, unmistakable=True, misnamed=_holds_no_key),
     "construct": Column(
         ("construct", "constructs", "facet", "subscale", "trait"), "--construct-column", fits=_are_names
     ),
+    "definition": Column(("definition", "definitions", "construct definition"), "--definition-column"),
 }
 
 
-def read_items(
-    path: Path, columns: Mapping[str, Column] = COLUMNS, always_stop: bool = True, only_text: bool = False
-) -> list[Row]:
-    """`always_stop` gives every item a full stop. `only_text` leaves constructs and keying unread and unchecked."""
+def read_items(path: Path, columns: Mapping[str, Column] = COLUMNS, always_stop: bool = True) -> ItemList:
+    """`always_stop` gives every item a full stop."""
     sheet = read_sheet(path, columns, MAX_BYTES)
     cells = {number: cell for number, cell in sheet.column("item").items() if cell}
-    if not sheet.header and len(sheet.places) == 1:
+    if not sheet.header and sheet.width == 1:
         cells = _without_title(cells)
-    constructs, keys = ({}, {}) if only_text else (_constructs(sheet), _keys(sheet, cells))
-    return _rows(str(path), cells, constructs, keys, always_stop)
+    if skipped := sheet.rows.keys() - cells.keys():
+        sheet.note(f"found no item in {rows_named(skipped)}")
+    constructs = _constructs(sheet)
+    rows = _rows(str(path), cells, constructs, _keys(sheet, cells), always_stop)
+    typed = {number: str(sheet.written(number)[sheet.places["item"]]) for number in rows}
+    return ItemList(rows, typed, _ids(sheet), _definitions(sheet, constructs), sheet)
 
 
-def listed_items(name: str, texts: Iterable[str], always_stop: bool = True) -> list[Row]:
+def listed_items(name: str, texts: Iterable[str], always_stop: bool = True) -> ItemList:
     """The same for items that come from no file."""
-    cells = {number: cell for number, text in enumerate(texts, 1) if (cell := tidy(text))}
-    return _rows(name, cells, {}, {}, always_stop)
+    typed = {number: text for number, text in enumerate(texts, 1) if tidy(text)}
+    return ItemList(_rows(name, {number: tidy(text) for number, text in typed.items()}, {}, {}, always_stop), typed)
 
 
 def _rows(
     name: str, cells: dict[int, str], constructs: dict[int, str], keys: dict[int, str], always_stop: bool
-) -> list[Row]:
+) -> dict[int, Row]:
     if not cells:
         raise ValueError(f"{name} has no items. Write one in each row.")
     if len(cells) > MAX_ITEMS:
@@ -88,10 +117,11 @@ def _rows(
     if long := [number for number, cell in cells.items() if len(cell) > MAX_LENGTH]:
         raise ValueError(f"{name} has over {MAX_LENGTH:,} characters in {rows_named(long)}. Write one item a row.")
     texts, marks = zip(*map(bare, cells.values()), strict=True)
-    keyed = [keys.get(number) or REVERSED * marked for number, marked in zip(cells, marks, strict=True)]
+    keyed = [keys.get(number) or (REVERSED if marked else "") for number, marked in zip(cells, marks, strict=True)]
     if REVERSED in keyed and POSITIVE not in keyed:  # many people mark only the reversed ones
         keyed = [key or POSITIVE for key in keyed]
-    return list(map(Row, completed(texts, always_stop), (constructs.get(number, "") for number in cells), keyed))
+    rows = map(Row, completed(texts, always_stop), (constructs.get(number, "") for number in cells), keyed)
+    return dict(zip(cells, rows, strict=True))
 
 
 def _without_title(cells: dict[int, str]) -> dict[int, str]:
@@ -101,7 +131,7 @@ def _without_title(cells: dict[int, str]) -> dict[int, str]:
         is_sentence = text != cell or text.endswith((".", "!", "?")) or re.match(r"I\b|\W", text, re.IGNORECASE)
         names_list = re.search(_TITLE, text, re.IGNORECASE)
         is_apart = number + 1 not in cells and len(cells) > max(cells) - min(cells) - 4  # not a list with gaps
-        is_unlike = " " not in text or (is_apart and not completed([text])[0].startswith("I "))
+        is_unlike = " " not in text or (is_apart and not completed([text])[0].startswith(("I ", "You ")))
         if not text.startswith("#") and (is_sentence or not (names_list or is_unlike)):
             break
         del cells[number]
@@ -110,23 +140,43 @@ def _without_title(cells: dict[int, str]) -> dict[int, str]:
 
 def _keys(sheet: Sheet, wanted: Iterable[int]) -> dict[int, str]:
     header = sheet.header[sheet.places["keyed"]] if sheet.header and "keyed" in sheet.places else ""
-    known = {"": ""} | _KEYS | (_ANSWERS if header.casefold().startswith("rev") else {})
     cells = sheet.column("keyed")
-    if unknown := [number for number in wanted if _key(cells[number]) not in known]:
+    keys = {number: _key(cells[number]) for number in wanted}
+    # Beside a -1, a 1 is a sign and no "yes".
+    asks_if_reversed = re.search(r"\brev", plain_name(header)) and "-1" not in keys.values()
+    known = {"": ""} | _KEYS | (_ANSWERS if asks_if_reversed else {})
+    if unknown := [number for number, key in keys.items() if key not in known]:
         raise ValueError(
             f'{sheet.path} has an unclear keying, such as "{cells[unknown[0]][:30]}", in {rows_named(unknown)}. '
             "Write positive or reversed."
         )
-    return {number: known[_key(cells[number])] for number in wanted}
+    return {number: known[key] for number, key in keys.items()}
 
 
 def _constructs(sheet: Sheet) -> dict[int, str]:
     names = unified(sheet, "construct")
-    usual = set(names.values()) - {""}
+    given = [name for name in names.values() if name]
     # Merged cells, and names written once above their items, leave the other rows blank.
-    if next(iter(names.values())) and sum(map(bool, names.values())) == len(usual):
-        last = ""
-        return {number: (last := name or last) for number, name in names.items()}
-    if usual and (blank := [number for number, cell in sheet.column("item").items() if cell and not names[number]]):
+    if next(iter(names.values())) and len(given) == len(set(given)):
+        last = given[0]
+        for number, name in names.items():
+            last = names[number] = name or last
+    if given and (blank := [number for number, cell in sheet.column("item").items() if cell and not names[number]]):
         raise ValueError(f"{sheet.path} has no construct in {rows_named(blank)}. Fill in or remove each.")
     return names
+
+
+def _definitions(sheet: Sheet, constructs: dict[int, str]) -> dict[str, str]:
+    """Each construct's first."""
+    cells = {number: cell for number, cell in sheet.column("definition").items() if cell}
+    if long := [number for number, cell in cells.items() if len(cell) > MAX_TEXT]:
+        raise ValueError(f"{sheet.path} has a definition of over {MAX_TEXT:,} characters in {rows_named(long)}.")
+    first = {constructs[number]: cell for number, cell in reversed(cells.items())}
+    if others := [number for number, cell in cells.items() if cell != first[constructs[number]]]:
+        sheet.note(f"took each construct's first definition, and not that in {rows_named(others)}")
+    return first
+
+
+def _ids(sheet: Sheet) -> dict[int, str]:
+    places = [i for i, name in enumerate(sheet.header) if plain_name(name) in _ID_HEADERS]
+    return {number: row[places[0]] for number, row in sheet.rows.items()} if places else {}

@@ -1,10 +1,10 @@
-"""Items as people type them, made into whole sentences: without numbers or bullets, and with their "I"."""
+"""Items as people type them, made into whole sentences: without numbers or bullets, and with their subject."""
 
 import re
 from collections.abc import Sequence
 
 _VERBS = frozenset(
-    """accept achieve act adapt admire admit agree aim allow am answer apologise apologize appreciate approach argue
+    """accept achieve act adapt admire admit agree aim allow am answer apologise apologize appreciate approach are argue
     arrive ask assume attend avoid become begin believe blame boast break bring buy call can can't cannot care carry
     catch change chat cheat check cheer choose come comfort compare complain complete concentrate consider cope could
     couldn't count create criticise criticize cry dare daydream deal decide demand did didn't disagree dislike distrust
@@ -47,6 +47,13 @@ def _first_word(text: str) -> str | None:
     return word[0] if word and not text.endswith("?") and (is_verb or not _HAS_SUBJECT.match(rest)) else None
 
 
+def _subject(texts: Sequence[str]) -> str:
+    """Of the items that lack one. A list that speaks of "your" and "are" has a stem such as "You are someone who"."""
+    first = sum(bool(re.search(r"^am\b|\b(?:i|me|my|myself)\b", text, re.IGNORECASE)) for text in texts)
+    second = sum(bool(re.search(r"^are\b|\b(?:you|your|yourself)\b", text, re.IGNORECASE)) for text in texts)
+    return "You" if second > first else "I"
+
+
 def completed(texts: Sequence[str], always_stop: bool = True) -> list[str]:
     """Unless `always_stop`, a full stop is added only where it is the list's habit to leave it out."""
     firsts = [_first_word(text) for text in texts]
@@ -54,9 +61,10 @@ def completed(texts: Sequence[str], always_stop: bool = True) -> list[str]:
     is_habit = 2 * sum(word in _VERBS for word in firsts) > len(texts)
     is_open = [bool(re.search(r"\w['\")]?$", text)) for text in texts]
     always_stop = always_stop or 2 * sum(is_open) >= len(texts)
-    done = []
+    done, usual = [], _subject([text for text, word in zip(texts, firsts, strict=True) if word])
     for text, word, lacks_stop in zip(texts, firsts, is_open, strict=True):
         lacks_subject = word in _VERBS or bool(word and is_habit)
-        whole = f"I {text[0].lower()}{text[1:]}" if lacks_subject else text[:1].upper() + text[1:]
-        done.append(whole + "." * (lacks_stop and (always_stop or lacks_subject)))
+        subject = {"am": "I", "are": "You"}.get(word or "", usual)
+        whole = f"{subject} {text[0].lower()}{text[1:]}" if lacks_subject else text[:1].upper() + text[1:]
+        done.append(f"{whole}." if lacks_stop and (always_stop or lacks_subject) else whole)
     return done

@@ -1,8 +1,9 @@
-"""What an English sentence's words alone say against it. A fault drops an item, and a flag only warns."""
+"""What an English sentence's words alone say against it. A fault drops a draft, and a flag only warns."""
 
 import re
 
 MIN_WORDS, MAX_WORDS, EASY_WORDS = 3, 20, 15
+RESTATES = "restates the name"
 
 _SUBORDINATE = r"(?:when|whenever|if|because|although|though|while|unless|since|as|after|before|once|whether|even)"
 _DANGLING = (  # no sentence ends in one of these
@@ -18,6 +19,21 @@ _FAULTS = {
 }
 _NEGATION = r"\b(?:not|no|never|none|nothing|nobody|nowhere|neither|nor|cannot|without)\b|n't\b"
 _IDIOMS = r"\b(?:now and (?:then|again)|ups and downs|(\w+) and \1|back and forth|sooner or later|pros and cons)\b"
+# A pronoun with nothing before it that it could stand for.
+_UNCLEAR = (
+    r"^(?:(?!(?:\w{2,}s|people|children|\w+one|\w+body|person)\b)[\w']+,? )*(?:they|their|them)\b"
+    r"|\b(?:do|at|of|about|with|for|handle|like) (?:this|that)\.$"
+)
+# They say that something is so of the speaker, how much or how often, but not what.
+_EMPTY = frozenset(
+    """a about all almost also always am an and any are as at be been being big bit by can can't cannot consider
+    constantly could describe do don't easily extremely fairly feel feeling feelings find for from full generally get
+    good great habit had has have having high highly i i'd i'm i've if in individual into is it just kind lack level lot
+    lots low many me more most much my myself naturally never no not of often on or other others out overly people
+    person quite rarely rather really see seldom self sense so some someone sometimes sort strong tend tendency than
+    that the their them they things think to too type up usually very was what when who will with would you you're your
+    yourself""".split()  # noqa: SIM905
+)
 
 
 def plain(text: str) -> str:
@@ -40,6 +56,8 @@ def fault(text: str) -> str:
         return f"fewer than {MIN_WORDS} words"
     if count > MAX_WORDS or len(text) > 20 * MAX_WORDS:
         return f"more than {MAX_WORDS} words"
+    if re.search(r"\?['\"]?$", text):
+        return "question"
     if not re.search(r"\.['\"]?$", text):
         return "no full stop"
     if text.count('"') % 2 or text.count("(") != text.count(")"):
@@ -59,6 +77,36 @@ def flags(text: str) -> list[str]:
     found = {
         "double-barrelled": re.search(r"\b(?:and|or|but|as well as)\b|&", re.sub(_IDIOMS, "", plain(text))),
         "negation": re.search(_NEGATION, plain(text)),
+        "unclear reference": re.search(_UNCLEAR, plain(text)),
         "hard wording": len(own) > EASY_WORDS or len(long) > 1 or any(count > 4 for count in long),
     }
     return [name for name, applies in found.items() if applies]
+
+
+def _content(text: str) -> list[str]:
+    return [part for word in words(text) for part in word.removesuffix("'s").split("-") if part not in _EMPTY]
+
+
+def stems(text: str) -> set[str]:
+    """Roughly, of the words that carry its meaning."""
+    return {re.sub(r"(?<=...)(?:ing|ed|es|ies|ied|s|e|y)$", "", word)[:6] for word in _content(text)}
+
+
+def _are_kin(word: str, name: str) -> bool:
+    """As grateful and gratitude, angry and anger, or impatient and patience."""
+    for form in (word, re.sub("^(?:un|in|im|dis|mis)", "", word)):
+        shorter = min(len(form), len(name))
+        shared = next((i for i in range(shorter) if form[i] != name[i]), shorter)
+        if form == name or (shared >= 4 and 2 * shared >= shorter) or (shared == 3 and len(form) == len(name) == 5):
+            return True
+    return False
+
+
+def names(text: str, name: str) -> bool:
+    """Whether it holds a word of the name, in any form."""
+    return any(_are_kin(word, own) for word in _content(text) for own in _content(name))
+
+
+def restates(text: str, name: str) -> bool:
+    """Whether it says nothing but the name, as "I am a very patient person" does."""
+    return names(text, name) and all(names(word, name) for word in _content(text))

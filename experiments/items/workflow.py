@@ -1,32 +1,33 @@
 """Drafting and screening questionnaire items, from the user's files to a finished sheet."""
 
 import contextlib
-import functools
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+import torch
 
-from data.sheets.rows import tidy
-from experiments.common import provenance
+from data.sheets.rows import rows_named, tidy
+from data.sheets.writing import check_fits
+from experiments.common import provenance, terminal
 from experiments.common.errors import UserError, refusing
-from experiments.common.terminal import counted
-from experiments.items import embedder as embedders
-from experiments.items import method
+from experiments.common.files import replace
+from experiments.items import encoders, method
 from experiments.items.drafting import Drafter
-from experiments.items.inputs import Items, Picks, candidates_of, constructs_of, path_of
-from experiments.items.options import COUNT, EMBEDDER, MAX_COUNT, MAX_TEXT, MODEL, NEAR
-from experiments.items.records import Construct, Item
-from experiments.items.results import Drafts, Files
-from experiments.items.screening import Screen
+from experiments.items.inputs import ChosenColumns, Items, candidates_of, constructs_of, path_of
+from experiments.items.keying import Keying, with_keyed_examples
+from experiments.items.meaning import Entry, Space
+from experiments.items.options import COUNT, EMBEDDER, JUDGE, MAX_COUNT, MAX_TEXT, MODEL, NEAR, NO_JUDGE
+from experiments.items.records import Advance, Construct, Dropped, Item
+from experiments.items.results import Drafts, Files, beside
+from experiments.items.screening import screen
 from experiments.language.sources import open_source
 from experiments.spec.inputs import file_digest
-from experiments.training.hardware import pick_device
+from experiments.training.hardware import cpu_has_bf16, pick_device
 from generation import LanguageModel, Rule
 from generation.model import TEMPERATURE, TOP_P
 
@@ -38,6 +39,7 @@ def draft_items(
     examples: Items | None = None,
     *,
     count: int | None = None,
+    reversed: int | None = None,
     seed: int = 0,
     definition: str | None = None,
     prefix: str | None = None,
@@ -45,9 +47,11 @@ def draft_items(
     exclude: Items | None = None,
     out: Name | None = None,
     rejected: Name | None = None,
+    map: Name | None = None,
     force: bool = False,
     model: Name = MODEL,
     embedder: Name = EMBEDDER,
+    judge: Name | None = JUDGE,
     temperature: float = TEMPERATURE,
     top_p: float = TOP_P,
     top_k: int | None = None,
@@ -55,10 +59,12 @@ def draft_items(
     item_column: str | int | None = None,
     construct_column: str | int | None = None,
     keyed_column: str | int | None = None,
+    definition_column: str | int | None = None,
     candidates_column: str | int | None = None,
     exclude_column: str | int | None = None,
     device: str = "auto",
     plugins: Name | None = None,
+    trust_code: bool = False,
     progress: bool = True,
 ) -> Drafts:
     """What `decoylab items` does, with its options as arguments. Raises UserError, with the cause and the fix.
@@ -67,73 +73,112 @@ def draft_items(
     """
     name, definition = tidy(construct or ""), tidy(definition or "")
     _check(count, seed, max_similarity, {"construct": name, "definition": definition, "prefix": prefix or ""})
+    _check_purpose(prefix, candidates, reversed, map, count or COUNT)
     with refusing():
         rule = Rule(temperature, top_k, top_p)
-    if prefix is not None and candidates is not None:
-        raise UserError("--prefix drafts items, and --candidates screens those that you have. Give one of them.")
     sources = {"examples": examples, "candidates": candidates, "exclude": exclude}
     paths = {option: path for option, source in sources.items() if (path := path_of(source))}
-    files = Files(path_of(out), path_of(rejected))
+    files = Files(path_of(out), path_of(rejected), path_of(map))
     files.check(paths.values(), force)
 
-    picks = Picks(item_column, construct_column, keyed_column, candidates_column, exclude_column)
-    rows = {option: picks.read(option, sources[option], option == next(iter(paths), "")) for option in sources}
-    constructs, wanted = constructs_of(name, definition, rows["examples"], rows["candidates"])
-    offered = candidates_of(rows["candidates"], wanted)
+    columns = ChosenColumns(
+        item_column, construct_column, keyed_column, definition_column, candidates_column, exclude_column
+    )
+    lists = {option: columns.read(option, sources[option], option == next(iter(paths), "")) for option in sources}
+    constructs, wanted = constructs_of(name, definition, lists["examples"], lists["candidates"])
+    offered, sheet = candidates_of(lists["candidates"], wanted), lists["candidates"].sheet
+    excluded = [row.text for row in lists["exclude"].rows.values()]
+    if sheet and files.out:
+        with refusing("--candidates "):
+            check_fits(sheet, files.out.suffix)
     if prefix is None:
-        if not (rows["examples"] or definition or (offered and wanted[0].name)):
+        if not any(own.examples or own.definition or (candidates is not None and own.name) for own in constructs):
             raise UserError("say what the items should measure: give --examples FILE or --definition TEXT.")
-        embedders.require_extra()
-    is_drafting = candidates is None
-    count = count or (COUNT if is_drafting else None)
-    if is_drafting and count and count * len(wanted) > MAX_COUNT:
-        raise UserError(
-            f"that makes {count * len(wanted):,} items to draft, and the limit is {MAX_COUNT:,}. Lower --count."
-        )
+        encoders.require_extra()
+    to_draft = 0 if candidates is not None else count or COUNT
+    if (total := to_draft * len(wanted)) > MAX_COUNT:
+        raise UserError(f"that makes {total:,} items to draft, and the limit is {MAX_COUNT:,}. Lower --count.")
 
-    place, warnings = pick_device(device), []
-    settings: dict[str, Any] = {"method": "prefix" if prefix is not None else "list" if is_drafting else "candidates"}
-    settings |= {"constructs": [own.name for own in wanted], "count": count, "seed": seed}
-    with _progress(progress) as task:
-        if is_drafting:
-            source = open_source(model, path_of(plugins), "--model ")
-            drafter = Drafter(LanguageModel(source.load(), source.tokenizer, source.max_length, place), rule, seed)
-            settings |= {"model": os.fspath(model), "model_sha256": source.digest(), **asdict(rule)}
-            settings["temperature"] = temperature if math.isfinite(temperature) else "inf"  # JSON has no such number
-        if prefix is not None:
-            assert count
-            with refusing():
-                items, dropped = method.raw(drafter, name, prefix, count, task("Sampling", count)), []
-            settings["prefix"] = prefix
-            unused = [option for option in sources if rows[option]] + ["definition"] * bool(definition)
-            warnings += [f"--{option} is not used: --prefix gives raw samples." for option in unused]
+    models = _Models(pick_device(device), path_of(plugins), trust_code)
+    settings: dict[str, Any] = {"method": "prefix" if prefix is not None else "list" if to_draft else "candidates"}
+    settings |= {"constructs": wanted, "count": to_draft or count, "reversed": reversed, "seed": seed}
+    entries: list[Entry] = []
+    dropped: list[Dropped] = []
+    if prefix is not None:
+        drafter = models.drafter(model, rule, seed)
+        with _progress("Sampling", progress) as advance, refusing():
+            items = method.raw(drafter, name, prefix, to_draft, advance)
+        settings["prefix"] = prefix
+        unused = [
+            option for option, given in (sources | {"definition": definition or None}).items() if given is not None
+        ]
+        warnings = [f"--{option} is not used: --prefix gives raw samples." for option in unused]
+    else:
+        space, keying = models.readers(embedder, judge, constructs)
+        plans = {own: method.shares(space.constructs[own], to_draft, reversed) for own in wanted}
+        if to_draft:
+            drafter = models.drafter(model, rule, seed)
+            with _progress("Drafting", progress) as advance, refusing():
+                entries, dropped = method.draft(drafter, space, keying, plans, excluded, max_similarity, advance)
         else:
-            embed = embedders.SentenceEmbedder(os.fspath(embedder), place)
-            if (known := sum(map(len, rows.values()))) > embedders.BATCH:
-                embed.advance = task("Comparing", known)
-            sieve = Screen(embed, constructs, [row.text for row in rows["exclude"]], max_similarity)
-            if is_drafting:
-                assert count
-                embed.advance = int
-                advance = task("Sampling", sum(method.planned_samples(own, count) for own in wanted))
-                with refusing():
-                    items = [item for own in wanted for item in method.draft(drafter, sieve, own, count, advance)]
-            else:
-                items = method.screen(sieve, offered, count)
-            dropped = sieve.dropped
-            settings |= {"embedder": os.fspath(embedder), "embedder_sha256": embed.digest()}
-            settings |= {"max_similarity": max_similarity, "definition": definition or None}
-            settings["examples"] = {own.name: own.examples for own in constructs}
-            warnings += _cautions(wanted, items, count, is_drafting)
+            with _progress("Screening", progress) as advance:
+                entries, dropped = screen(space, keying, offered, excluded, max_similarity, count, advance)
+        items = [entry.item for entry in entries]
+        settings |= {"max_similarity": max_similarity, "definition": definition or None}
+        settings["definitions"] = {own.name: own.definition for own in constructs if own.definition}
+        settings["examples"] = {own.name: own.examples for own in space.constructs.values()}
+        warnings = list(_cautions(space, plans, items))
+        if others := lists["candidates"].rows.keys() - {one.row for one in offered}:
+            warnings.append(f"--construct {name} leaves out the candidates in {rows_named(others)}.")
 
+    settings |= models.record
     settings["files"] = {option: {"name": path.name, "sha256": file_digest(path)} for option, path in paths.items()}
     settings |= {"considered": len(items) + len(dropped), "kept": len(items), "warnings": warnings}
-    drafts = Drafts(items, dropped, settings, warnings)
-    settings |= {"rejected": drafts.reasons(), "device": place.type, "commit": provenance.commit()}
+    table: tuple[Sequence[str], Sequence[Sequence[object]]] = (Item._fields, items)
+    if sheet and (sheet.header or sheet.width > 1):  # a plain list has no columns of its own
+        table = beside(sheet, [entry.candidate.row for entry in entries], items)
+    notes = [note for own in lists.values() if own.sheet for note in own.sheet.notes]
+    drafts = Drafts(items, dropped, settings, warnings, notes, *table)
+    settings |= {"rejected": drafts.reasons(), "device": models.device.type, "commit": provenance.commit()}
     settings["versions"] = provenance.versions()
     files.check(paths.values(), force)  # again, as minutes may have passed
     files.write(drafts)
+    if files.map:
+        from experiments.items.pool_map import map_bytes  # slow to import
+
+        replace(files.map, map_bytes(files.map.suffix, space, entries))
     return drafts
+
+
+@dataclass
+class _Models:
+    """Loads models by name, and records which they were."""
+
+    device: torch.device
+    plugins: Path | None
+    trust_code: bool
+    record: dict[str, Any] = field(default_factory=dict)
+
+    def drafter(self, name: Name, rule: Rule, seed: int) -> Drafter:
+        source = open_source(name, self.plugins, "--model ", trust_code=self.trust_code)
+        self.record |= {"model": os.fspath(name), "model_sha256": source.digest(), **asdict(rule)}
+        if math.isinf(rule.temperature):
+            self.record["temperature"] = "inf"  # JSON has no such number
+        model = source.load()
+        is_bf16 = any(weight.dtype == torch.bfloat16 for weight in model.parameters())
+        if is_bf16 and self.device.type == "cpu" and cpu_has_bf16():
+            model.to(torch.bfloat16)  # over twice as quick as widening the weights, and samples need no exact logits
+        return Drafter(LanguageModel(model, source.tokenizer, source.max_length, self.device), rule, seed)
+
+    def readers(self, embedder: Name, judge: Name | None, constructs: list[Construct]) -> tuple[Space, Keying | None]:
+        embed = encoders.SentenceEmbedder(os.fspath(embedder), self.device)
+        self.record |= {"embedder": os.fspath(embedder), "embedder_sha256": embed.digest(), "judge": None}
+        entails = None
+        if judge is not None and judge != NO_JUDGE:
+            entails = encoders.EntailmentJudge(os.fspath(judge), self.device)
+            self.record |= {"judge": os.fspath(judge), "judge_sha256": entails.digest()}
+        space = Space(embed, [with_keyed_examples(entails, construct) for construct in constructs])
+        return space, Keying(entails, space) if entails else None
 
 
 def _check(count: int | None, seed: int, max_similarity: float, texts: dict[str, str]) -> None:
@@ -150,37 +195,36 @@ def _check(count: int | None, seed: int, max_similarity: float, texts: dict[str,
             raise UserError(f"--{option} holds bytes that are not UTF-8. Retype it.")
 
 
-def _cautions(wanted: list[Construct], items: list[Item], count: int | None, is_drafting: bool) -> Iterator[str]:
-    found = Counter(item.construct for item in items)
-    for own in wanted:
-        about = f" for {own.name}" if own.name else ""
-        if not (own.examples or own.definition):
+def _check_purpose(
+    prefix: str | None, candidates: Items | None, reversed_count: int | None, map_file: Name | None, count: int
+) -> None:
+    if prefix is not None and candidates is not None:
+        raise UserError("--prefix drafts items, and --candidates screens those that you have. Give one of them.")
+    if prefix is not None and map_file is not None:
+        raise UserError("--prefix gives raw samples, which have no map. Leave out --map or --prefix.")
+    if reversed_count is None:
+        return
+    if prefix is not None or candidates is not None:
+        raise UserError("--reversed is for drafts from examples or a definition. Leave it out.")
+    if not (isinstance(reversed_count, int) and 0 <= reversed_count <= count):
+        raise UserError(
+            f"--reversed must be a whole number from 0 to --count, which is {count}, not {reversed_count!r}."
+        )
+
+
+def _cautions(space: Space, plans: Mapping[str, Mapping[str, int]], items: Sequence[Item]) -> Iterator[str]:
+    found = Counter((item.construct, item.keyed) for item in items)
+    for name, plan in plans.items():
+        about = f" for {name}" if name else ""
+        if not (space.constructs[name].examples or space.constructs[name].definition):
             yield f"the fit{about} is to its name alone. Give --examples or --definition for a better ranking."
-        if count and found[own.name] < count and is_drafting:
-            yield (
-                f"found only {found[own.name]} of {counted(count, 'item')}{about} within the limit of "
-                f"{method.MOST_SAMPLES_AN_ITEM} samples an item. Try more examples, or another --seed or --model."
-            )
-        elif found[own.name] < (count or 1):
-            asked = f", of the {count} asked for" if count else ""
-            yield f"only {counted(found[own.name], 'candidate')}{about} passed{asked}. --rejected FILE says why."
+        for keyed, share in plan.items():
+            if found[name, keyed] < share:
+                yield (
+                    f"found only {found[name, keyed]} of {terminal.counted(share, f'{keyed} item')}{about}. "
+                    "Try more examples, or another --seed or --model. --rejected FILE says what was dropped."
+                )
 
 
-@contextlib.contextmanager
-def _progress(shown: bool) -> Iterator[Callable[[str, int], Callable[[int], object]]]:
-    """Gives a function that adds a bar, and returns what advances it."""
-    columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=Console(stderr=True), disable=not shown) as bars:
-        loading = bars.add_task("Loading", total=1)
-
-        def advance(task: Any, steps: int) -> None:
-            done = bars.tasks[task].completed + steps
-            bars.update(task, completed=done, total=max(done, bars.tasks[task].total or 0))
-
-        def add(label: str, total: int) -> Callable[[int], object]:
-            bars.update(loading, visible=False)
-            return functools.partial(advance, bars.add_task(label, total=total))
-
-        yield add
-        for task in bars.tasks:  # what is malformed is never compared
-            bars.update(task.id, total=task.completed, visible=bool(task.completed))
+def _progress(title: str, is_shown: bool) -> contextlib.AbstractContextManager[Advance]:
+    return terminal.progress(title) if is_shown else contextlib.nullcontext(lambda done, total: None)

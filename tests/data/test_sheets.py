@@ -8,7 +8,9 @@ import pytest
 from data.sheets.writing import sheet_bytes
 from experiments.items import sheet as items
 from experiments.items.sheet import Row, listed_items, read_items
+from tests.support import FIXTURES
 
+SHEETS = FIXTURES / "sheets"
 HEADER = ["construct", "item", "keyed"]
 TABLE = [
     ["calm", "I relax in a café, even alone.", "positive"],
@@ -30,6 +32,10 @@ LAYOUTS = {
 }
 
 
+def rows_in(path):
+    return list(read_items(path).rows.values())
+
+
 def saved(path, rows, separator=",", encoding="utf-8"):
     if path.suffix == ".xlsx":
         book = openpyxl.Workbook()
@@ -49,7 +55,7 @@ def saved(path, rows, separator=",", encoding="utf-8"):
     ids=" ".join,
 )
 def test_a_sheet_as_people_save_it_reads_as_the_clean_one(tmp_path, form, layout):
-    assert read_items(saved(tmp_path / form[0], LAYOUTS[layout], *form[1:])) == CLEAN
+    assert rows_in(saved(tmp_path / form[0], LAYOUTS[layout], *form[1:])) == CLEAN
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.csv"])
@@ -57,12 +63,12 @@ def test_a_sheet_as_people_save_it_reads_as_the_clean_one(tmp_path, form, layout
 @pytest.mark.parametrize("marker", ["", "1. ", "- "])
 def test_a_plain_list_keeps_its_commas(tmp_path, name, top, marker):
     (tmp_path / name).write_text(top + "".join(f"{marker}{row.text}\n" for row in CLEAN), "utf-8")
-    assert read_items(tmp_path / name) == [Row(row.text) for row in CLEAN]
+    assert rows_in(tmp_path / name) == [Row(row.text) for row in CLEAN]
 
 
 def test_only_an_item_with_no_subject_gets_an_i():
     typed = ["Am always prepared", "Often feel blue.", "People like me", "Life is good.", "Hate noise (R)"]
-    assert [(row.text, row.keyed) for row in listed_items("these", typed)] == [
+    assert [(row.text, row.keyed) for row in listed_items("these", typed).rows.values()] == [
         ("I am always prepared.", "positive"),
         ("I often feel blue.", "positive"),
         ("People like me.", "positive"),
@@ -90,6 +96,47 @@ def test_a_sheet_that_cannot_be_read_names_the_cause(tmp_path, name, content, ex
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ValueError, match=expected):
         read_items(tmp_path / name)
+
+
+def test_a_working_pool_needs_no_column_options():
+    pool = read_items(SHEETS / "pool.xlsx")
+    assert pool.rows[4] == Row("I put off decisions until it is too late.", "Decisional procrastination", "positive")
+    assert pool.rows[13] == Row("I finish work ahead of deadlines.", "Behavioural procrastination", "reversed")
+    assert [row.keyed for row in pool.rows.values()] == (["positive"] * 3 + ["reversed"] * 2) * 2
+    assert pool.definitions == {
+        "Decisional procrastination": "Putting off making choices, even when one has the information needed",
+        "Behavioural procrastination": "Putting off starting or finishing tasks despite expecting to be worse off",
+    }
+
+
+def test_the_column_whose_values_are_signs_is_the_keying(tmp_path):
+    assert [row.keyed for row in rows_in(SHEETS / "scoring.csv")] == ["positive", "positive", "reversed"]
+    assert [row.keyed for row in rows_in(SHEETS / "scale-key.csv")] == ["positive", "reversed"] * 2
+    path = saved(tmp_path / "a.csv", [["construct", "item", "Richtung"], *LAYOUTS["signs"][1:]])
+    assert rows_in(path) == CLEAN and 'guessed that column 3 "Richtung" is keyed' in read_items(path).sheet.notes[1]
+
+
+def test_a_list_in_the_second_person_stays_so():
+    assert [row.text for row in rows_in(SHEETS / "second-person.csv")] == [
+        "You put your tools away.",
+        "You are quick to wipe the table.",
+        "You keep your shelves in order.",
+        "You like a clear desk.",
+    ]
+
+
+def test_the_limits_of_items_hold_exactly(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("item\n" + "I like it.\n" * 10_000)
+    assert len(rows_in(path)) == 10_000
+    path.write_text("item\n" + "I like it.\n" * 10_001)
+    with pytest.raises(ValueError, match="10,001 items, and the limit is 10,000"):
+        rows_in(path)
+    assert len(rows_in(saved(path, [["item", "definition"], ["x" * 1000, "y" * 2000]]))) == 1
+    with pytest.raises(ValueError, match="over 1,000 characters in row 2"):
+        rows_in(saved(path, [["item"], ["x" * 1001]]))
+    with pytest.raises(ValueError, match="over 2,000 characters in row 2"):
+        rows_in(saved(path, [["item", "definition"], ["I like it.", "y" * 2001]]))
 
 
 def test_a_formula_stays_text_and_a_number_stays_a_number():

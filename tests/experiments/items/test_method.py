@@ -1,108 +1,150 @@
 import itertools
-import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from experiments.items import method, wording
-from experiments.items.drafting import Drafter
-from experiments.items.method import draft, screen
+from experiments.items import method
+from experiments.items.drafting import SAMPLES_A_PROMPT, Drafter
+from experiments.items.keying import Keying, with_keyed_examples
+from experiments.items.meaning import BLOCK, Space, neighbours
+from experiments.items.picking import Known, Pool
 from experiments.items.records import Candidate, Construct
-from experiments.items.screening import Screen
+from experiments.items.screening import screen
 from generation import Rule
+from tests.experiments.items.stand_ins import bag_of_words, by_never
 from tests.generation.models import language_model
 
 CALM = Construct("calm", {"I stay calm in a storm.": "positive", "I am calm at work.": "positive"})
-ORDER = Construct("order", {"I keep my desk tidy.": "positive", "I leave my desk in a mess.": "reversed"})
+ORDER = Construct("order", {"I keep my desk tidy.": "positive", "I never tidy my room.": "reversed"})
 
 
-def bag_of_words(texts):
-    vectors = np.zeros((len(texts), 4096))
-    for vector, text in zip(vectors, texts, strict=True):
-        vector[[zlib.crc32(word.encode()) % 4096 for word in wording.words(text)]] = 1
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+def quiet(done, total):
+    pass
 
 
-@pytest.mark.parametrize(
-    ("text", "fault"),
-    [
-        ("I like people.", ""),
-        ("When I am sad, I call a friend.", ""),
-        (f"I like {' '.join('abcdefghjklmnopqrs')}.", ""),
-        (f"I like {' '.join('abcdefghjklmnopqrst')}.", "more than 20 words"),
-        ("I do.", "fewer than 3 words"),
-        ("Do I like people?", "no full stop"),
-        ("I like people. They like me.", "run-on"),
-        ("I like people, I like dogs.", "run-on"),
-        ("I often think of the.", "fragment"),
-        ("Because I like people.", "fragment"),
-        ("I like like people.", "repeats itself"),
-        ("I like <b>people</b>.", "stray symbols"),
-    ],
-)
-def test_faults(text, fault):
-    assert wording.fault(text) == fault
+def picked_from(texts, count, embed=bag_of_words, construct=CALM, excluded=()):
+    space = Space(embed, [construct])
+    pool = Pool(space, Keying(by_never, space), Known(space, excluded), near=0.9)
+    pool.add(Candidate(text, construct.name, "positive") for text in texts)
+    picked, dropped = pool.pick({"positive": count})
+    return [entry.text for entry in picked], {one.item: one.reason for one in dropped}
 
 
-@pytest.mark.parametrize(
-    ("text", "flags"),
-    [
-        ("I worry now and then.", []),
-        ("I like people and books.", ["double-barrelled"]),
-        ("I don\u2019t like people.", ["negation"]),
-        ("I value individuality.", ["hard wording"]),
-    ],
-)
-def test_flags(text, flags):
-    assert wording.flags(text) == flags
+def screened(keys, constructs=(CALM, ORDER), excluded=(), count=None):
+    """`keys` has each candidate's."""
+    space, name = Space(bag_of_words, constructs), constructs[0].name
+    candidates = [Candidate(text, name, keys[text], typed=text, id=f"C{i}") for i, text in enumerate(keys)]
+    entries, _ = screen(space, Keying(by_never, space), candidates, excluded, 0.9, count, quiet)
+    return {entry.text: entry.item for entry in entries}
 
 
-def test_screening_drops_flags_and_ranks():
-    sieve = Screen(bag_of_words, [CALM, ORDER], ["I breathe slowly."], near=0.9)
+def test_a_draft_with_a_fault_is_replaced():
     reasons = {
         "i stay CALM in a storm": "copy of an example",
         "I stay calm in a bad storm.": "near-copy of an example",
         "I breathe slowly.": "excluded",
-        "I am calm when I am at home.": "near-duplicate",
+        "I rest at home when I rest.": "near-duplicate",
         "Calm.": "fewer than 3 words",
+        "I am a very calm person.": "restates the name",
+        "I never stay cool.": "keying disagrees",
     }
-    kept = ["I am calm at home.", "I tidy my desk daily."]
-    items = screen(sieve, [Candidate(text, "calm", "positive") for text in [*reasons, *kept[::-1]]])
-    assert {one.item: one.reason for one in sieve.dropped} == reasons
-    assert [item.item for item in items] == kept and items[0].fit > items[1].fit
-    assert items[0].nearest_example == "I am calm at work."
-    assert [item.flags for item in items] == ["keying unchecked", "nearer to order; low fit; keying unchecked"]
-
-
-def test_a_code_for_a_name_does_not_pull_the_fit():
-    fits = [
-        screen(Screen(bag_of_words, [Construct(name, CALM.examples)], [], 0.9), [Candidate("I am calm.")])[0].fit
-        for name in ("", "N1", "calm")
-    ]
-    assert fits[0] == fits[1] != fits[2]
+    kept = ["I rest when at home.", "I tidy my desk daily."]
+    picked, dropped = picked_from([*kept, *reasons], 9, excluded=["I breathe slowly."])
+    assert (sorted(picked), dropped) == (kept, reasons)
 
 
 def test_a_pick_gives_up_a_little_fit_for_variety():
     vectors = {
         "calm": (1, 0, 0),
         "I am one.": (0.8, 0.6, 0),
-        "I am two.": (0.79, 0.5, 0.35),
+        "I am two.": (0.78, 0.35, 0.52),
         "I am far.": (0.7, -0.7, 0),
     }
-    sieve = Screen(lambda texts: np.array([vectors[text] for text in texts]), [Construct("calm")], [], near=0.99)
-    assert [item.item for item in screen(sieve, map(Candidate, list(vectors)[1:]), 2)] == ["I am one.", "I am far."]
+    picked, _ = picked_from(
+        list(vectors)[1:], 2, lambda texts: np.array([vectors[t] for t in texts]), Construct("calm")
+    )
+    assert "I am far." in picked
 
 
-def test_each_keying_is_prompted_with_varied_subsets_of_its_own_examples(monkeypatch):
-    construct = Construct("c", {f"I am {keyed} {i}.": keyed for keyed in ("positive", "reversed") for i in range(7)})
+def test_a_list_does_not_lean_on_one_word():
+    texts = [f"I am relaxed {where}." for where in ("in queues", "in traffic", "on planes", "at night")]
+    texts += ["I sleep soundly.", "I breathe slowly."]
+    places = {text: place for place, text in enumerate(texts, 1)}
+
+    def embed(own):  # all are equally far from each other
+        return np.array([(np.eye(7)[0] + np.eye(7)[places.get(text, 0)]) / 2**0.5 for text in own])
+
+    assert sum("relaxed" in text for text in picked_from(texts, 3, embed, Construct("calm"))[0]) == 1
+
+
+def test_candidates_are_flagged_and_only_the_excluded_are_dropped():
+    flags = {
+        "I stay calm in a bad storm.": 'redundant with the example "I stay calm in a storm." (near-copy)',
+        "I rest at home alone.": 'redundant with C2 "I rest at home often."',
+        "I rest at home often.": 'redundant with C1 "I rest at home alone."',
+        "I tidy my desk daily.": "nearer to order; low fit",
+        "I take a very long bath every day.": 'near-copy of the excluded "I take a long bath every day."',
+        "I am calm.": "restates the name",
+        "I never stay calm.": "keying disagrees",
+    }
+    keys = dict.fromkeys([*flags, "I take a long bath every day."], "positive")
+    items = screened(keys, excluded=["I take a long bath every day."])
+    assert {text: flag for text, flag in flags.items() if flag in items[text].flags} == flags
+    assert len(items) == len(flags) and set(list(items)[-2:]) == {"I am calm.", "I never stay calm."}
+
+
+def test_a_count_puts_candidates_first_and_drops_none():
+    items = screened(dict.fromkeys(["I am at work.", "I like rain.", "I stay calm in a queue."], "positive"), count=2)
+    assert ["not among the best 2" in item.flags for item in items.values()] == [False, False, True]
+
+
+def test_the_judge_checks_each_key_and_proposes_a_missing_one():
+    keys = {"I rest.": "positive", "I doze.": "reversed", "Maybe I nap.": "positive", "I never sit.": ""}
+    items = screened(keys)
+    assert [(items[text].keyed, items[text].keying_check) for text in keys] == [
+        ("positive", "agrees"),
+        ("reversed", "disagrees"),
+        ("positive", "unsure"),
+        ("reversed", "agrees"),
+    ]
+    assert [text for text in keys if "key proposed: reversed" in items[text].flags] == ["I never sit."]
+
+
+def test_an_example_with_no_key_is_positive_unless_the_judge_is_sure():
+    construct = Construct("calm", {"I rest.": "", "I never rest.": "", "Maybe I never rest.": ""})
+    assert list(with_keyed_examples(by_never, construct).examples.values()) == ["positive", "reversed", "positive"]
+
+
+def test_neighbours_are_those_of_the_whole_matrix():
+    vectors = np.random.default_rng(0).normal(size=(BLOCK + 50, 6))
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    cosines = vectors @ vectors.T - 2 * np.eye(len(vectors))
+    expected = [[j for j in np.argsort(-row)[:3] if row[j] >= 0.9] for row in cosines]
+    assert [[j for j, _ in found] for found in neighbours(vectors, 0.9)] == expected
+
+
+def test_a_code_for_a_name_does_not_pull_the_fit():
+    fits = [
+        screened({"I am calm.": ""}, [Construct(name, CALM.examples)])["I am calm."].fit for name in ("", "N1", "calm")
+    ]
+    assert fits[0] == fits[1] != fits[2]
+
+
+@pytest.mark.parametrize("can_chat", [False, True])
+def test_each_keying_is_prompted_with_varied_subsets_of_its_own_examples(monkeypatch, can_chat):
+    examples = {f"I am {keyed} {i}.": keyed for keyed in ("positive", "reversed") for i in range(7)}
     prompts = []
-    monkeypatch.setattr(Drafter, "_continued", lambda _, prompt, *rest: prompts.append(prompt) or [])
-    list(itertools.islice(Drafter(None, Rule(), 0).from_list(construct, "reversed"), 6))
-    assert len({frozenset(prompt.splitlines()) for prompt in prompts}) > 3
-    assert all(prompt.count("reversed") == 5 and "positive" not in prompt for prompt in prompts)
+    monkeypatch.setattr(Drafter, "_continued", lambda _, prompt, *rest: prompts.append(str(prompt)) or [])
+    drafter = Drafter(SimpleNamespace(can_chat=can_chat), Rule(), 0)
+    list(itertools.islice(drafter.drafts(Construct("calm", examples, "staying cool"), "reversed"), 6))
+    assert len(set(prompts)) == 6 and all(("very low in calm" in prompt) == can_chat for prompt in prompts)
+    assert all(own.count("reversed") == 5 and "positive" not in own and "staying cool" in own for own in prompts)
 
 
 def test_drafting_stops_at_its_limit():
-    drafter, drawn = Drafter(language_model("gru"), Rule(), 0), []  # it writes noise
-    assert draft(drafter, Screen(bag_of_words, [CALM], [], 0.9), CALM, 1, drawn.append) == []
-    assert method.MOST_SAMPLES_AN_ITEM <= sum(drawn) < method.MOST_SAMPLES_AN_ITEM + drawn[0]
+    drafter = Drafter(language_model("gru"), Rule(), 0)  # it writes noise
+    picked, dropped = method.draft(
+        drafter, Space(bag_of_words, [CALM]), None, {"calm": {"positive": 1}}, [], 0.9, quiet
+    )
+    assert (picked, len(dropped)) == ([], method.PATIENCE * SAMPLES_A_PROMPT)

@@ -1,0 +1,52 @@
+"""With the default embedder and judge, and the smallest SmolLM2."""
+
+import nbformat
+import openpyxl
+import pytest
+from nbclient import NotebookClient
+
+from experiments import UserError, draft_items
+from experiments.items import wording
+from experiments.items.options import EMBEDDER
+from experiments.items.records import Item
+from tests.data.test_sheets import SHEETS
+from tests.support import ROOT
+
+pytestmark = pytest.mark.slow
+SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.mark.parametrize("model", [SMALLEST, "distilbert/distilgpt2"])
+def test_drafting(model):
+    items = draft_items("gratitude", ROOT / "examples" / "examples.csv", count=3, reversed=1, model=model).items
+    assert [item.keyed for item in items] == ["positive", "positive", "reversed"]
+    assert not any(wording.fault(item.item) or item.keying_check == "disagrees" for item in items)
+    assert sum(item.fit for item in items) / 3 > 0.4
+
+
+def test_screening_a_colleagues_items(tmp_path):
+    drafts = draft_items(None, SHEETS / "pool.xlsx", candidates=SHEETS / "colleague.csv", map=tmp_path / "a.png")
+    table = drafts.table().set_index("ID")
+    flags = table["flags"]
+    assert len(table) == 20 and (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+    assert list(table.keying_check[["C01", "C02", "C03", "C13"]]) == ["agrees", "agrees", "disagrees", "agrees"]
+    assert 'redundant with the example "I leave tasks until the last minute."' in flags["C02"]
+    assert "redundant with C18" in flags["C17"] and "redundant with C17" in flags["C18"]
+    assert "low fit" in flags["C08"] and "restates the name" in flags["C09"]
+    assert not {"C03", "C09"} & set(table[table.construct == "Behavioural procrastination"].index[:6])
+
+
+def test_a_judge_must_be_an_entailment_model():
+    with pytest.raises(UserError, match="does not tell entailment from contradiction"):
+        draft_items("calm", candidates=["I rest a lot."], judge=EMBEDDER)
+
+
+def test_the_notebook(tmp_path):
+    notebook = nbformat.read(ROOT / "examples" / "items.ipynb", 4)
+    for cell in notebook.cells:
+        cell.source = cell.source.replace("count = 10", "count = 2").replace("reversed_count = 3", "reversed_count = 1")
+        cell.source = cell.source.replace('model = "HuggingFaceTB/SmolLM2-1.7B-Instruct"', f'model = "{SMALLEST}"')
+    NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
+    header, *rows = openpyxl.load_workbook(tmp_path / "items.xlsx").active.values
+    assert header == Item._fields and [row[0] for row in rows] == ["gratitude"] * 2
+    assert SMALLEST in (tmp_path / "items.json").read_text() and "Saved as items.xlsx" in str(notebook.cells)
