@@ -4,9 +4,10 @@ import pytest
 import torch
 from torch import nn
 
-from data import Addition, Parity
+from data import Addition, Parity, Reverse
 from experiments import UserError, load_run
 from experiments.analysis import diagnostics, pictures
+from experiments.analysis.lengths import at_lengths
 from experiments.config.plan import make_plan
 from experiments.runs.loading import LoadedRun, RunSettings
 from experiments.spec.building import objective_of, task_of
@@ -114,3 +115,18 @@ def test_it_takes_the_length_of_testing_or_one_that_is_asked_for(quick):
     assert [len(diagnostics.diagnose(run, CPU, n).scored) for n in (None, 6)] == [9, 6]
     with pytest.raises(UserError, match="cannot take n=10: this decoder has learned 9 positions"):
         diagnostics.diagnose(run, CPU, 10)
+
+
+@pytest.mark.parametrize("name", ["seq2seq", "bahdanau", "transformer"])
+def test_an_encoder_decoder_is_told_where_another_lengths_prompt_ends(quick, name):
+    run, task = untrained(f"{TINY[name]} task=reverse n=12"), Reverse(4)
+    with pytest.raises(ValueError, match="the length that it was trained on"):
+        run.task.ask(run.model, ["0", "1"])
+    (found,) = at_lengths(run, [4], CPU)
+    diagnosis = diagnostics.diagnose(run, CPU, 4)
+    assert list(diagnosis.probes["after training"]) == [4, 5, 6, 7]
+    assert {layer.shape[1:] for layer in diagnosis.attention} == (set() if name == "seq2seq" else {(4, 5)})
+
+    run.model.prompt_length = task.prompt_length
+    total, count = task.objective(run.model)(*diagnostics.problems(task, "test", 0, 10_000, CPU))["loss"]
+    assert (found["test_loss"], found["floor"]) == (pytest.approx(total.item() / count.item(), rel=1e-4), 1 / 16)
