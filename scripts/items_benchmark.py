@@ -16,23 +16,27 @@ from ipip import DEFINITIONS, Item, halves, read_ipip
 from scipy.stats import binomtest
 
 RESULTS = Path(__file__).parents[1] / "results" / "items"
-FACETS, OTHERS = "IPIP facets", "other constructs"
+FACETS, OTHERS, TUNING = "IPIP facets", "other constructs", "tuning facets"
+TUNED = ("immoderation", "assertiveness", "emotionality", "modesty", "dutifulness")  # one of each domain's three
 POLES = {"positive": "high", "reversed": "low"}
 BLIND = ["construct", "definition", "examples", "draft", "key"]
 
 
 def facets_of(args: argparse.Namespace) -> list[tuple[list[Item], list[Item]]]:
     """Each one's shown items and hidden ones."""
-    return list(halves(read_ipip(args.ipip), args.seed))[0 if args.tune else 1 :: 2]
+    return list(halves(read_ipip(args.ipip), args.seed))
 
 
 def examples_of(args: argparse.Namespace) -> dict[str, pd.DataFrame]:
     """By construct, with the columns group, definition, item and keyed."""
-    shown = [item for own, _ in facets_of(args) for item in own]
-    rows = [(FACETS, item.facet, DEFINITIONS[item.facet], item.text, item.keyed) for item in shown]
-    examples = pd.DataFrame(rows, columns=["group", "construct", "definition", "item", "keyed"])
-    if not args.tune:
-        examples = pd.concat([examples, pd.read_csv(RESULTS / "other-constructs.csv").ffill().assign(group=OTHERS)])
+    rows = [
+        (FACETS if place % 2 else TUNING, item.facet, DEFINITIONS[item.facet], item.text, item.keyed)
+        for place, (shown, _) in enumerate(facets_of(args))
+        for item in shown
+        if place % 2 or item.facet in TUNED
+    ]
+    facets = pd.DataFrame(rows, columns=["group", "construct", "definition", "item", "keyed"])
+    examples = pd.concat([facets, pd.read_csv(RESULTS / "other-constructs.csv").ffill().assign(group=OTHERS)])
     return {str(name): own for name, own in examples.groupby("construct", sort=False)}
 
 
@@ -44,7 +48,7 @@ def draft(args: argparse.Namespace) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     settings = {"seed": args.seed, "progress": False} | ({"model": args.model} if args.model else {})
     for name, own in examples_of(args).items():
-        if (out := folder / f"{name}.csv").exists():
+        if (out := folder / f"{name}.csv").exists() or (name in TUNED) != args.tune:
             continue
         with tempfile.TemporaryDirectory() as scratch:
             own[["item", "keyed"]].to_csv(sheet := Path(scratch, "examples.csv"), index=False)
@@ -70,7 +74,7 @@ def blind(args: argparse.Namespace) -> None:
 
 
 def score(args: argparse.Namespace) -> None:
-    """Joins the rater's FOLDER/labels.csv to the methods as FOLDER/model-labels.csv, and prints the table."""
+    """Joins the rater's FOLDER/labels.csv to the methods as FOLDER/model-labels.csv, and prints the tables."""
     key, labels = (pd.read_csv(args.folder / name, index_col="id") for name in ("key.csv", "labels.csv"))
     if sorted(labels.index) != sorted(key.index):
         sys.exit("error: labels.csv needs one row for each id of blind.csv.")
@@ -83,17 +87,18 @@ def score(args: argparse.Namespace) -> None:
     }
     passes = ~pd.DataFrame(faults).any(axis=1)
     rated.assign(worth_piloting=passes.map({True: "yes", False: "no"})).to_csv(args.folder / "model-labels.csv")
-    measures = {f"Worth piloting, {group}": passes[rated.group == group] for group in rated.group.unique()}
-    measures["Reversed drafts that are truly reversed"] = rated.direction[rated.key == "reversed"] == "low"
-    methods = list(rated.method.unique())
-    rows = [
-        [name, *(share(hits[rated.method == own]) for own in methods)] for name, hits in (measures | faults).items()
-    ]
-    print_table(["Measure", *methods], rows)
+    for part in (rated[rated.group != TUNING], rated[rated.group == TUNING]):
+        measures = {f"Worth piloting, {group}": passes[own.index] for group, own in part.groupby("group")}
+        measures["Reversed drafts that are truly reversed"] = part.direction[part.key == "reversed"] == "low"
+        measures |= {name: hits[part.index] for name, hits in faults.items()}
+        methods = list(part.method.unique())
+        rows = [[name, *(share(hits[part.method == own]) for own in methods)] for name, hits in measures.items()]
+        if methods:
+            print_table(["Measure", *methods], rows)
 
 
 def keying(args: argparse.Namespace) -> None:
-    """Screens each facet's hidden items with their true keys, and prints how the keying check does."""
+    """Screens the hidden items, with their true keys, into FOLDER/keying.csv, and prints how the check does."""
     from experiments import draft_items
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -102,9 +107,12 @@ def keying(args: argparse.Namespace) -> None:
             rows = [(one.facet, DEFINITIONS[one.facet], one.text, one.keyed) for one in itertools.chain(*half)]
             pd.DataFrame(rows, columns=["construct", "definition", "item", "keyed"]).to_csv(path, index=False)
         settings = {"progress": False} | ({"judge": args.judge} if args.judge else {})
-        checks = draft_items(None, shown, candidates=hidden, **settings).table().keying_check
-    sure = checks[checks != "unsure"]
-    print_table(["Right, where sure", "Unsure"], [[share(sure == "agrees"), share(checks == "unsure")]])
+        table = draft_items(None, shown, candidates=hidden, **settings).table()
+    table[["construct", "item", "keyed", "keying_check"]].to_csv(args.folder / "keying.csv", index=False)
+    is_reported = table.construct.isin(list(DEFINITIONS)[1::2])
+    parts = {"The reporting facets": table.keying_check[is_reported], "All facets": table.keying_check}
+    lines = [[name, share(own[own != "unsure"] == "agrees"), share(own == "unsure")] for name, own in parts.items()]
+    print_table(["Hidden items of", "Right, where sure", "Unsure"], lines)
 
 
 def share(hits: pd.Series) -> str:
@@ -116,6 +124,7 @@ def share(hits: pd.Series) -> str:
 def print_table(header: list[str], rows: list[list[str]]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print(f"| {' | '.join(row)} |")
+    print()
 
 
 def main() -> None:
@@ -126,12 +135,11 @@ def main() -> None:
         options.set_defaults(step=step)
         if step is not score:
             options.add_argument("ipip", type=Path)
-            options.add_argument("--tune", action="store_true", help="use the tuning facets")
             options.add_argument("--seed", type=int, default=1)
-        if step is not keying:
-            options.add_argument("folder", type=Path)
+        options.add_argument("folder", type=Path)
     steps[draft].add_argument("method", help="a name for it in the table")
     steps[draft].add_argument("--model")
+    steps[draft].add_argument("--tune", action="store_true", help="draft for five of the tuning facets")
     steps[keying].add_argument("--judge")
     args = parser.parse_args()
     args.step(args)

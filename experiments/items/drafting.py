@@ -17,6 +17,8 @@ EXAMPLES_A_PROMPT = 5
 ENDS = (".", "!", "?", "\n")
 # As long as an item may be. A tokenizer's count for it is where sampling gives up.
 _LONGEST = "I usually remember to tell the people around me how much their patience and their company have meant to me."
+# As long as an answer to the chat prompt should be. A step costs much the same for one sample as for ten.
+_SHORT = "I usually remember to tell my friends how much they mean to me."
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class Drafter:
             opening = _opening(shown or sorted(construct.examples))
             write = chat_prompt if self.model.can_chat else list_prompt
             prompt = write(construct, keyed, shown, opening)
-            drawn = self._continued(prompt, opening, SAMPLES_A_PROMPT, int(rng.integers(2**31)), ENDS)
+            longest = self._tokens([_SHORT, *shown] if self.model.can_chat else [_LONGEST])
+            drawn = self._continued(prompt, opening, SAMPLES_A_PROMPT, int(rng.integers(2**31)), ENDS, longest)
             yield [Candidate(text, construct.name, keyed, surprise) for text, surprise in drawn]
 
     def from_prefix(self, prefix: str, count: int) -> Iterator[str]:
@@ -44,12 +47,16 @@ class Drafter:
         prefix = prefix.rstrip(" ")  # a token begins with its space
         opening = re.split(r"[.!?:][\"']?(?:\s+|$)|\n", prefix)[-1]
         ends = ENDS if opening else ENDS[:-1]  # a new sentence may follow a line break
-        return (text for text, _ in self._continued(prefix, opening, count, self.seed, ends))
+        return (text for text, _ in self._continued(prefix, opening, count, self.seed, ends, self._tokens([_LONGEST])))
+
+    def _tokens(self, texts: list[str]) -> int:
+        """Enough for the longest of them, if that is no longer than an item may be."""
+        longest = max(len(self.model.encode(text)) for text in texts)
+        return min(longest, len(self.model.encode(_LONGEST))) * 9 // 8
 
     def _continued(
-        self, prompt: Prompt, opening: str, count: int, seed: int, ends: tuple[str, ...]
+        self, prompt: Prompt, opening: str, count: int, seed: int, ends: tuple[str, ...], longest: int
     ) -> Iterator[tuple[str, float]]:
-        longest = len(self.model.encode(_LONGEST)) * 9 // 8
         for sample in self.model.sample(prompt, self.rule, longest, count, seed, ends):
             line = f"{opening}{sample.text}{sample.stop or ''}".strip().partition("\n")[0]
             yield " ".join(line.split()), -sample.logprob / len(sample.token_ids)

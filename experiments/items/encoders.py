@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import logging
+import string
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,9 +32,7 @@ class SentenceEmbedder:
     """`name` is a sentence-transformers model on the hub, or a folder."""
 
     def __init__(self, name: str, device: torch.device | str = "cpu") -> None:
-        from sentence_transformers import SentenceTransformer  # slow to import
-
-        self.model = _loaded("--embedder", name, SentenceTransformer, device=str(device))
+        self.model = _loaded("--embedder", name, _sentence_model, device=str(device))
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         return self.model.encode(list(texts), normalize_embeddings=True, show_progress_bar=False)
@@ -46,7 +45,7 @@ class EntailmentJudge:
     """`name` is a transformers model for natural language inference on the hub, or a folder."""
 
     def __init__(self, name: str, device: torch.device | str = "cpu") -> None:
-        from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer  # slow to import
+        from transformers import AutoConfig, AutoModelForSequenceClassification  # slow to import
 
         config = _loaded("--judge", name, AutoConfig.from_pretrained)
         places = {str(label).casefold(): int(place) for place, label in config.id2label.items()}
@@ -57,7 +56,7 @@ class EntailmentJudge:
         self._entailment, self._contradiction = places["entailment"], places["contradiction"]
         self.model = _loaded("--judge", name, AutoModelForSequenceClassification.from_pretrained, dtype=torch.float32)
         self.model.to(device)
-        self.tokenizer = _loaded("--judge", name, AutoTokenizer.from_pretrained, split_special_tokens=True)
+        self.tokenizer = _loaded("--judge", name, _tokenizer)
 
     @torch.inference_mode()
     def __call__(self, pairs: Sequence[tuple[str, str]]) -> np.ndarray:
@@ -75,6 +74,28 @@ class EntailmentJudge:
 
     def digest(self) -> str:
         return weights_sha256(self.model.state_dict())[:16]
+
+
+def _sentence_model(source: str, **arguments: Any) -> Any:
+    from sentence_transformers import SentenceTransformer  # slow to import
+
+    model = SentenceTransformer(source, **arguments)
+    _check_vocabulary(getattr(model, "tokenizer", None))
+    return model
+
+
+def _tokenizer(source: str, **arguments: Any) -> Any:
+    from transformers import AutoTokenizer  # slow to import
+
+    tokenizer = AutoTokenizer.from_pretrained(source, split_special_tokens=True, **arguments)
+    _check_vocabulary(tokenizer)
+    return tokenizer
+
+
+def _check_vocabulary(tokenizer: Any) -> None:
+    """From a config alone, as in a half-filled cache, transformers makes a tokenizer that knows no word."""
+    if hasattr(tokenizer, "all_special_tokens") and len(tokenizer) < len(string.ascii_lowercase):
+        raise ValueError("its tokenizer's files are missing. Fetch the whole model again")
 
 
 def _loaded(option: str, name: str, load: Callable[..., Any], **arguments: Any) -> Any:

@@ -54,23 +54,24 @@ def with_keyed_examples(judge: Judge | None, construct: Construct) -> Construct:
 
 
 def _directions(judge: Judge, texts: Sequence[str], constructs: Sequence[Construct]) -> np.ndarray:
-    weighted = list(map(_hypotheses, constructs))
+    weighted = list(map(_hypotheses, texts, constructs))
     pairs = [(text, hypothesis) for text, own in zip(texts, weighted, strict=True) for hypothesis, _ in own]
     scores = iter(judge(pairs) if pairs else [])
     return np.array([sum(weight * next(scores) for _, weight in own) for own in weighted], float)
 
 
-def _hypotheses(construct: Construct) -> list[tuple[str, float]]:
+def _hypotheses(item: str, construct: Construct) -> list[tuple[str, float]]:
     """Statements of the high end with weights above zero, and of the low end with weights below."""
+    i, my = ("You", "Your") if re.match(r"Your?\b", item) else ("I", "My")  # in the item's own person
     sources = []  # each with its weight, and its statements of the two ends
     if construct.examples:
         ends = ([text for text, own in construct.examples.items() if own == keyed] for keyed in (POSITIVE, REVERSED))
         sources.append((1.0, *ends))
     if construct.noun:
-        sources.append((NAME_WEIGHT, [f"My {construct.noun} is high."], [f"My {construct.noun} is low."]))
+        sources.append((NAME_WEIGHT, [f"{my} {construct.noun} is high."], [f"{my} {construct.noun} is low."]))
     if gloss := re.split(r"\.\s", construct.gloss)[0]:
         had = f"a habit of {gloss}" if re.match(r"\w+ing\b", gloss) else gloss
-        sources.append((1.0, [f"I have {had}."], [f"I lack {had}."]))
+        sources.append((1.0, [f"{i} have {had}."], [f"{i} lack {had}."]))
     total = sum(weight for weight, _, _ in sources)
     return [
         (text, sign * weight / total / len(texts))

@@ -42,7 +42,7 @@ class Entry:
 
     @property
     def is_stray(self) -> bool:
-        return bool(self.rival) or self.fit < LOW_FIT
+        return bool(self.rival) or self.fit < _least_fit(self.construct)
 
     @property
     def item(self) -> Item:
@@ -78,14 +78,19 @@ class Space:
         if construct.examples:
             cosines = self.examples[construct.name] @ vector
             example, likeness = list(construct.examples)[cosines.argmax()], float(cosines.max()) + ROUNDING
-        rival = nearest if fits[nearest] > fit else ""
+        rival = nearest if fits[nearest] > max(fit, _least_fit(self.constructs[nearest])) else ""
         entry = Entry(candidate, construct, vector, fit, rival, example, likeness, candidate.keyed)
         entry.flags = wording.flags(candidate.text)
         if rival:
             entry.flags.append(f"nearer to {rival}")
-        if fit < LOW_FIT:
+        if fit < _least_fit(construct):
             entry.flags.append("low fit")
         return entry
+
+
+def _least_fit(construct: Construct) -> float:
+    """Even good items lie far from a bare name."""
+    return LOW_FIT if construct.examples or construct.definition else -1
 
 
 def neighbours(

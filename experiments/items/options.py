@@ -6,4 +6,4 @@ JUDGE, NO_JUDGE = "cross-encoder/nli-deberta-v3-xsmall", "none"
 COUNT, MAX_COUNT = 10, 1_000
 MAX_TEXT = 2_000  # characters in a name, a definition or a prefix
 NEAR = 0.9  # the cosine from which one item is a near-copy of another
-REDUNDANT = 0.7  # and from which people answer the two much alike
+REDUNDANT = 0.695  # and, as it rounds to 0.70, from which people answer the two much alike

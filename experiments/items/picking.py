@@ -14,6 +14,7 @@ from experiments.items.records import DISAGREES, REVERSED, Candidate, Dropped
 
 CLEAR = 10.0  # the direction, in logits, beyond which a draft gains nothing
 SHORT = 8  # words
+REWORDED = 0.55  # the cosine from which one item may be another in other words
 JUDGED_AT_ONCE = 3
 EXAMPLE, EXCLUDED, DUPLICATE = "copy of an example", "excluded", "duplicate"
 NEARLY = {EXAMPLE: "near-copy of an example", EXCLUDED: "near-copy of an excluded item", DUPLICATE: "near-duplicate"}
@@ -25,11 +26,11 @@ class Weights(NamedTuple):
     typical: float = 0.6  # times the cosine with the mean of its keying's drafts, as a model's slips are scattered
     example: float = 0.4  # times the cosine with the nearest example
     flag: float = 0.05  # for each flag
-    surprise: float = 0.2  # for each nat a token
+    surprise: float = 0.3  # for each nat a token
     length: float = 0.025  # for each word past SHORT
     doubt: float = 0.05  # for each logit by which its direction falls short of CLEAR
     name: float = 0.1  # if it holds the construct's name
-    copy: float = 0.3  # if it is redundant with an example, or with an earlier pick
+    copy: float = 0.3  # if it is redundant with an example or an earlier pick, and a part of it from REWORDED on
     likeness: float = 0.5  # times the cosine with the nearest earlier pick
     word: float = 0.1  # times the square of the number of earlier picks that have one of its words
 
@@ -54,7 +55,7 @@ class Variety:
     @property
     def costs(self) -> np.ndarray:
         weights = self.weights
-        copies = weights.copy * (self.likeness >= REDUNDANT)
+        copies = weights.copy * _redundancy(self.likeness)
         return weights.likeness * self.likeness + copies + weights.word * self._repeats**2
 
     def add(self, place: int) -> None:
@@ -166,9 +167,7 @@ class Pool:
         merit -= weights.doubt * max(0.0, CLEAR - self._directions.get(entry, CLEAR))
         if wording.names(entry.text, entry.construct.noun):
             merit -= weights.name
-        if entry.likeness >= REDUNDANT:
-            merit -= weights.copy
-        return merit
+        return merit - weights.copy * float(_redundancy(entry.likeness))
 
     def _passed_over(self, picked: set[Entry], variety: Variety) -> list[Dropped]:
         dropped = []
@@ -182,6 +181,10 @@ class Pool:
                 reason, like = NEARLY[DUPLICATE], self.entries[nearest].text
             dropped.append(Dropped(entry.construct.name, entry.text, entry.keyed, reason, like))
         return dropped
+
+
+def _redundancy(cosines: np.ndarray | float) -> np.ndarray:
+    return np.interp(cosines, (REWORDED, REDUNDANT), (0, 1))
 
 
 def _typicality(vectors: np.ndarray, keys: np.ndarray) -> np.ndarray:

@@ -76,7 +76,7 @@ def draw_map(points: Sequence[Point]) -> Figure:
     ring = {"marker": "o", "linestyle": "", "markerfacecolor": "white"}
     keys["hollow: an example"] = Line2D([], [], color="0.4", **ring)  # type: ignore[arg-type]
     keys["stray: low fit, or nearer to another construct"] = Line2D([], [], color="black", markersize=13, **ring)  # type: ignore[arg-type]
-    keys[f"redundant: a cosine of {REDUNDANT} or more"] = Line2D([], [], color="0.7")
+    keys[f"redundant: a cosine of {REDUNDANT:.1f} or more"] = Line2D([], [], color="0.7")
     axes.legend(keys.values(), keys, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False)
     _label(axes, points, places, colours)
     return figure
@@ -95,7 +95,10 @@ def _label(axes: Axes, points: Sequence[Point], places: np.ndarray, colours: dic
     shown = [i for i, point in enumerate(points) if len(points) <= LISTED or point.is_stray][:LISTED]
     for line, i in enumerate(shown):
         label, colour = _short(points[i].label, 12), colours[points[i].construct]
-        axes.annotate(label, places[i], (7, 5), textcoords="offset points", fontsize=8, color=colour)
+        offsets = places - places[i]
+        to_nearest = offsets[np.argsort(np.hypot(*offsets.T))[:2][-1]]
+        dx, side = (-7, "right") if to_nearest[0] > 0 else (7, "left")  # away from it, so that both can be read
+        axes.annotate(label, places[i], (dx, 5), textcoords="offset points", ha=side, fontsize=8, color=colour)
         height = 1 - line / max(40, len(shown))
         text = f"{label}  {_short(points[i].text, 80)}"
         axes.text(1.02, height, text, transform=axes.transAxes, fontsize=7.5, color=colour, verticalalignment="top")

@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -120,6 +120,7 @@ def draft_items(
             drafter = models.drafter(model, rule, seed)
             with _progress("Drafting", progress) as advance, refusing():
                 entries, dropped = method.draft(drafter, space, keying, plans, excluded, max_similarity, advance)
+            del drafter  # what follows would add to its memory
         else:
             with _progress("Screening", progress) as advance:
                 entries, dropped = screen(space, keying, offered, excluded, max_similarity, count, advance)
@@ -131,7 +132,7 @@ def draft_items(
         if others := lists["candidates"].rows.keys() - {one.row for one in offered}:
             warnings.append(f"--construct {name} leaves out the candidates in {rows_named(others)}.")
 
-    settings |= models.record
+    settings |= models.record | {f"{role}_sha256": digest() for role, digest in models.digests.items()}
     settings["files"] = {option: {"name": path.name, "sha256": file_digest(path)} for option, path in paths.items()}
     settings |= {"considered": len(items) + len(dropped), "kept": len(items), "warnings": warnings}
     table: tuple[Sequence[str], Sequence[Sequence[object]]] = (Item._fields, items)
@@ -158,10 +159,13 @@ class _Models:
     plugins: Path | None
     trust_code: bool
     record: dict[str, Any] = field(default_factory=dict)
+    # These are taken last: a digest reads into memory even the weights that no item needs.
+    digests: dict[str, Callable[[], str]] = field(default_factory=dict)
 
     def drafter(self, name: Name, rule: Rule, seed: int) -> Drafter:
         source = open_source(name, self.plugins, "--model ", trust_code=self.trust_code)
-        self.record |= {"model": os.fspath(name), "model_sha256": source.digest(), **asdict(rule)}
+        self.record |= {"model": os.fspath(name), **asdict(rule)}
+        self.digests["model"] = source.digest
         if math.isinf(rule.temperature):
             self.record["temperature"] = "inf"  # JSON has no such number
         model = source.load()
@@ -172,11 +176,12 @@ class _Models:
 
     def readers(self, embedder: Name, judge: Name | None, constructs: list[Construct]) -> tuple[Space, Keying | None]:
         embed = encoders.SentenceEmbedder(os.fspath(embedder), self.device)
-        self.record |= {"embedder": os.fspath(embedder), "embedder_sha256": embed.digest(), "judge": None}
+        self.record |= {"embedder": os.fspath(embedder), "judge": None}
+        self.digests["embedder"] = embed.digest
         entails = None
         if judge is not None and judge != NO_JUDGE:
             entails = encoders.EntailmentJudge(os.fspath(judge), self.device)
-            self.record |= {"judge": os.fspath(judge), "judge_sha256": entails.digest()}
+            self.record["judge"], self.digests["judge"] = os.fspath(judge), entails.digest
         space = Space(embed, [with_keyed_examples(entails, construct) for construct in constructs])
         return space, Keying(entails, space) if entails else None
 

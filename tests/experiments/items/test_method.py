@@ -83,7 +83,7 @@ def test_candidates_are_flagged_and_only_the_excluded_are_dropped():
         "I stay calm in a bad storm.": 'redundant with the example "I stay calm in a storm." (near-copy)',
         "I rest at home alone.": 'redundant with C2 "I rest at home often."',
         "I rest at home often.": 'redundant with C1 "I rest at home alone."',
-        "I tidy my desk daily.": "nearer to order; low fit",
+        "I keep my desk in order.": "nearer to order; low fit",
         "I take a very long bath every day.": 'near-copy of the excluded "I take a long bath every day."',
         "I am calm.": "restates the name",
         "I never stay calm.": "keying disagrees",
@@ -92,6 +92,21 @@ def test_candidates_are_flagged_and_only_the_excluded_are_dropped():
     items = screened(keys, excluded=["I take a long bath every day."])
     assert {text: flag for text, flag in flags.items() if flag in items[text].flags} == flags
     assert len(items) == len(flags) and set(list(items)[-2:]) == {"I am calm.", "I never stay calm."}
+
+
+def test_no_fit_is_low_against_a_bare_name():
+    flags = [
+        screened({"Rain falls here.": "positive"}, [own])["Rain falls here."].flags for own in (CALM, Construct("calm"))
+    ]
+    assert flags == ["low fit", ""]
+
+
+def test_an_item_is_judged_in_its_own_person():
+    seen = []
+    construct = Construct("calm", {"You rest.": "", "I doze.": ""}, "an even temper")
+    with_keyed_examples(lambda pairs: seen.extend(pairs) or by_never(pairs), construct)
+    assert {("You rest.", "Your calm is high."), ("You rest.", "You lack an even temper.")} <= set(seen)
+    assert {("I doze.", "My calm is low."), ("I doze.", "I have an even temper.")} <= set(seen)
 
 
 def test_a_count_puts_candidates_first_and_drops_none():
@@ -136,7 +151,7 @@ def test_each_keying_is_prompted_with_varied_subsets_of_its_own_examples(monkeyp
     examples = {f"I am {keyed} {i}.": keyed for keyed in ("positive", "reversed") for i in range(7)}
     prompts = []
     monkeypatch.setattr(Drafter, "_continued", lambda _, prompt, *rest: prompts.append(str(prompt)) or [])
-    drafter = Drafter(SimpleNamespace(can_chat=can_chat), Rule(), 0)
+    drafter = Drafter(SimpleNamespace(can_chat=can_chat, encode=str.split), Rule(), 0)
     list(itertools.islice(drafter.drafts(Construct("calm", examples, "staying cool"), "reversed"), 6))
     assert len(set(prompts)) == 6 and all(("very low in calm" in prompt) == can_chat for prompt in prompts)
     assert all(own.count("reversed") == 5 and "positive" not in own and "staying cool" in own for own in prompts)

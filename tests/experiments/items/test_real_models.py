@@ -5,9 +5,11 @@ import openpyxl
 import pytest
 from nbclient import NotebookClient
 
+from data.text.hub import ModelFiles
 from experiments import UserError, draft_items
 from experiments.items import wording
-from experiments.items.options import EMBEDDER
+from experiments.items.encoders import EntailmentJudge
+from experiments.items.options import EMBEDDER, JUDGE
 from experiments.items.records import Item
 from tests.data.test_sheets import SHEETS
 from tests.support import ROOT
@@ -29,11 +31,20 @@ def test_screening_a_colleagues_items(tmp_path):
     table = drafts.table().set_index("ID")
     flags = table["flags"]
     assert len(table) == 20 and (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
-    assert list(table.keying_check[["C01", "C02", "C03", "C13"]]) == ["agrees", "agrees", "disagrees", "agrees"]
+    assert list(table.keying_check[["C01", "C03", "C13", "C19"]]) == ["agrees", "disagrees", "agrees", "agrees"]
+    assert list(table.index[table.keying_check == "disagrees"]) == ["C03"]
     assert 'redundant with the example "I leave tasks until the last minute."' in flags["C02"]
     assert "redundant with C18" in flags["C17"] and "redundant with C17" in flags["C18"]
     assert "low fit" in flags["C08"] and "restates the name" in flags["C09"]
     assert not {"C03", "C09"} & set(table[table.construct == "Behavioural procrastination"].index[:6])
+
+
+def test_a_judge_without_its_tokenizer_is_refused(tmp_path):
+    EntailmentJudge(JUDGE)  # downloads it
+    for name in ("config.json", "model.safetensors"):
+        (tmp_path / name).symlink_to(ModelFiles(JUDGE).get(name))
+    with pytest.raises(UserError, match="its tokenizer's files are missing"):
+        EntailmentJudge(str(tmp_path))
 
 
 def test_a_judge_must_be_an_entailment_model():
