@@ -18,7 +18,7 @@ ENDS = (".", "!", "?", "\n")
 # As long as an item may be. A tokenizer's count for it is where sampling gives up.
 _LONGEST = "I usually remember to tell the people around me how much their patience and their company have meant to me."
 # As long as an answer to the chat prompt should be. A step costs much the same for one sample as for ten.
-_SHORT = "I usually remember to tell my friends how much they mean to me."
+_SHORT = "I remember to tell my friends how much they mean to me."
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Drafter:
             opening = _opening(shown or sorted(construct.examples))
             write = chat_prompt if self.model.can_chat else list_prompt
             prompt = write(construct, keyed, shown, opening)
-            longest = self._tokens([_SHORT, *shown] if self.model.can_chat else [_LONGEST])
+            longest = self._token_limit([_SHORT, *shown] if self.model.can_chat else [])
             drawn = self._continued(prompt, opening, SAMPLES_A_PROMPT, int(rng.integers(2**31)), ENDS, longest)
             yield [Candidate(text, construct.name, keyed, surprise) for text, surprise in drawn]
 
@@ -47,12 +47,12 @@ class Drafter:
         prefix = prefix.rstrip(" ")  # a token begins with its space
         opening = re.split(r"[.!?:][\"']?(?:\s+|$)|\n", prefix)[-1]
         ends = ENDS if opening else ENDS[:-1]  # a new sentence may follow a line break
-        return (text for text, _ in self._continued(prefix, opening, count, self.seed, ends, self._tokens([_LONGEST])))
+        return (text for text, _ in self._continued(prefix, opening, count, self.seed, ends, self._token_limit([])))
 
-    def _tokens(self, texts: list[str]) -> int:
-        """Enough for the longest of them, if that is no longer than an item may be."""
-        longest = max(len(self.model.encode(text)) for text in texts)
-        return min(longest, len(self.model.encode(_LONGEST))) * 9 // 8
+    def _token_limit(self, texts: list[str]) -> int:
+        """Enough for the longest of them after its first word, but no more than any item needs."""
+        most = len(self.model.encode(_LONGEST)) * 9 // 8
+        return min(most, max((len(self.model.encode(text)) - 1 for text in texts), default=most))
 
     def _continued(
         self, prompt: Prompt, opening: str, count: int, seed: int, ends: tuple[str, ...], longest: int

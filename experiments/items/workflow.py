@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -25,7 +26,7 @@ from experiments.items.options import COUNT, EMBEDDER, JUDGE, MAX_COUNT, MAX_TEX
 from experiments.items.records import Advance, Construct, Dropped, Item
 from experiments.items.results import Drafts, Files, beside
 from experiments.items.screening import screen
-from experiments.language.sources import open_source
+from experiments.language.sources import Source, open_source
 from experiments.spec.inputs import file_digest
 from experiments.training.hardware import cpu_has_bf16, pick_device
 from generation import LanguageModel, Rule
@@ -105,7 +106,7 @@ def draft_items(
     entries: list[Entry] = []
     dropped: list[Dropped] = []
     if prefix is not None:
-        drafter = models.drafter(model, rule, seed)
+        drafter = models.drafter(models.source(model), rule, seed)
         with _progress("Sampling", progress) as advance, refusing():
             items = method.raw(drafter, name, prefix, to_draft, advance)
         settings["prefix"] = prefix
@@ -114,10 +115,11 @@ def draft_items(
         ]
         warnings = [f"--{option} is not used: --prefix gives raw samples." for option in unused]
     else:
+        source = models.source(model) if to_draft else None
         space, keying = models.readers(embedder, judge, constructs)
         plans = {own: method.shares(space.constructs[own], to_draft, reversed) for own in wanted}
-        if to_draft:
-            drafter = models.drafter(model, rule, seed)
+        if source:
+            drafter = models.drafter(source, rule, seed)
             with _progress("Drafting", progress) as advance, refusing():
                 entries, dropped = method.draft(drafter, space, keying, plans, excluded, max_similarity, advance)
             del drafter  # what follows would add to its memory
@@ -162,10 +164,15 @@ class _Models:
     # These are taken last: a digest reads into memory even the weights that no item needs.
     digests: dict[str, Callable[[], str]] = field(default_factory=dict)
 
-    def drafter(self, name: Name, rule: Rule, seed: int) -> Drafter:
+    def source(self, name: Name) -> Source:
         source = open_source(name, self.plugins, "--model ", trust_code=self.trust_code)
-        self.record |= {"model": os.fspath(name), **asdict(rule)}
-        self.digests["model"] = source.digest
+        self.record["model"], self.digests["model"] = os.fspath(name), source.digest
+        if not source.run:  # hashing gigabytes takes seconds, and imports leave a core idle. The result is cached.
+            threading.Thread(target=source.digest, daemon=True).start()
+        return source
+
+    def drafter(self, source: Source, rule: Rule, seed: int) -> Drafter:
+        self.record |= asdict(rule)
         if math.isinf(rule.temperature):
             self.record["temperature"] = "inf"  # JSON has no such number
         model = source.load()
