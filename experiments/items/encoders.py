@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from experiments.common.errors import UserError, cause
-from experiments.items.options import JUDGE
+from experiments.items.options import EMBEDDER, JUDGE
 from experiments.language.downloads import announce_download
 from experiments.runs.checkpoint import weights_sha256
 
@@ -99,6 +99,10 @@ def _check_vocabulary(tokenizer: Any) -> None:
 
 
 def _loaded(option: str, name: str, load: Callable[..., Any], **arguments: Any) -> Any:
+    advice = f"Name a folder, or a model such as {JUDGE if option == '--judge' else EMBEDDER}."
+    if not name.strip() or Path(name).is_file():
+        raise UserError(f'{option} "{name}" is no model. {advice}')
+
     import transformers
 
     transformers.logging.disable_progress_bar()
@@ -113,4 +117,5 @@ def _loaded(option: str, name: str, load: Callable[..., Any], **arguments: Any) 
             _announce_once(source)
         return load(source, **arguments)
     except Exception as error:  # the HTTP client and each file's reader have errors of their own
-        raise UserError(f"{option} {name} could not be loaded: {cause(error).rstrip('.')}.") from None
+        reason = cause(error).removeprefix(f"{type(error).__name__}: ").rstrip(".")
+        raise UserError(f"{option} {name} could not be loaded: {reason}. {advice}") from None

@@ -89,8 +89,8 @@ class Space:
 
 
 def _least_fit(construct: Construct) -> float:
-    """Even good items lie far from a bare name."""
-    return LOW_FIT if construct.examples or construct.definition else -1
+    """Even good items lie far from a name and a definition alone."""
+    return LOW_FIT if construct.examples else -1
 
 
 def neighbours(

@@ -49,7 +49,7 @@ class Variety:
         for place, stems in enumerate(self._stems):
             for stem in stems:
                 self._having[stem].append(place)
-        self._uses: Counter[str] = Counter()
+        self._uses = Counter(dict.fromkeys(wording.HOW_OFTEN, -1))  # two items may share one of these
         self._repeats = np.zeros(len(entries))
 
     @property

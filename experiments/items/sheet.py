@@ -55,8 +55,11 @@ class ItemList:
 
 def _key(cell: str) -> str:
     """Without what varies between spellings. A signed scale, such as -T1, gives its sign."""
-    cell = re.sub("[\u2212\u2013\u2014]", "-", unicodedata.normalize("NFKC", cell).casefold()).strip("()'")
-    return re.sub(r"[ -]?(keyed|scored|coded)$|[.,]0*$|(?<=^[+-]) ?[a-z]\w*$", "", cell)
+    cell = re.sub("[\u2212\u2013\u2014]", "-", unicodedata.normalize("NFKC", cell).casefold())
+    if re.fullmatch(r"\(1[.,]?0*\)", cell):  # a 1 in brackets is unclear, as spreadsheets can show -1 so
+        return cell
+    ending = r"[ -]?(keyed|scored|coded)$|[.,]0*$|([.,]0+)?e\+0+$|(?<=^[+-]) ?[a-z]\w*$"
+    return re.sub(ending, "", cell.strip("()'"))
 
 
 def _are_keys(cells: list[str]) -> bool:

@@ -4,6 +4,7 @@ import re
 
 MIN_WORDS, MAX_WORDS, EASY_WORDS = 3, 20, 15
 RESTATES = "restates the name"
+HOW_OFTEN = frozenset(["always", "constantly", "never", "often", "rarely", "seldom", "sometimes", "usually"])
 
 _SUBORDINATE = r"(?:when|whenever|if|because|although|though|while|unless|since|as|after|before|once|whether|even)"
 _DANGLING = (  # no sentence ends in one of these
@@ -88,8 +89,9 @@ def _content(text: str) -> list[str]:
 
 
 def stems(text: str) -> set[str]:
-    """Roughly, of the words that carry its meaning."""
-    return {re.sub(r"(?<=...)(?:ing|ed|es|ies|ied|s|e|y)$", "", word)[:6] for word in _content(text)}
+    """Roughly, of the words that carry its meaning; and those of HOW_OFTEN, whole."""
+    content = {re.sub(r"(?<=...)(?:ing|ed|es|ies|ied|s|e|y)$", "", word)[:6] for word in _content(text)}
+    return content | HOW_OFTEN.intersection(words(text))
 
 
 def _are_kin(word: str, name: str) -> bool:

@@ -108,7 +108,7 @@ def test_candidates_are_screened_and_a_formula_stays_text(lab, items):
     assert [cell.value for cell in header] == HEADER
     assert [row[1].value for row in rows] == ["I say thank you often.", "I like rain and snow.", "I am."]
     assert (rows[0][0].value, rows[0][0].data_type) == ("=1+1", "s")
-    assert rows[1][5].value == "double-barrelled; low fit; key proposed: positive"
+    assert rows[1][5].value == "double-barrelled; key proposed: positive"
 
 
 def test_every_candidate_comes_back_with_all_its_columns(lab, items):
@@ -144,6 +144,16 @@ def test_candidates_in_the_second_person_are_left_so(lab, items):
     items("--construct Tidiness --candidates", SHEETS / "second-person.csv")
     typed = {row["text"] for row in rows_of(SHEETS / "second-person.csv")}
     assert {row["item"] for row in rows_of(lab.folder / "items.csv")} == typed
+
+
+def test_a_key_in_a_number_format_is_read_rightly_or_refused(lab, items):
+    rows = [["item", "scoring"], ["I thank people.", "1.00E+00"], ["I never do.", "-1E+00"]]
+    saved(lab.folder / "mine.csv", rows)
+    items("--candidates mine.csv --construct thanks")
+    keys = {row["item"]: row["keyed"] for row in rows_of(lab.folder / "items.csv")}
+    assert keys == {"I thank people.": "positive", "I never do.": "reversed"}
+    saved(lab.folder / "mine.csv", [*rows, ["I forget to.", "(1)"]])
+    assert '"(1)", in row 4' in items("--candidates mine.csv --construct thanks --force", status=2).err
 
 
 def test_candidates_of_another_construct_are_not_left_out_in_silence(items):

@@ -67,15 +67,16 @@ def test_a_pick_gives_up_a_little_fit_for_variety():
     assert "I am far." in picked
 
 
-def test_a_list_does_not_lean_on_one_word():
-    texts = [f"I am relaxed {where}." for where in ("in queues", "in traffic", "on planes", "at night")]
+@pytest.mark.parametrize(("word", "most"), [("relaxed", 1), ("always", 2)])
+def test_a_list_does_not_lean_on_one_word(word, most):
+    texts = [f"I am {word} {where}." for where in ("in queues", "in traffic", "on planes", "at night")]
     texts += ["I sleep soundly.", "I breathe slowly."]
     places = {text: place for place, text in enumerate(texts, 1)}
 
     def embed(own):  # all are equally far from each other
         return np.array([(np.eye(7)[0] + np.eye(7)[places.get(text, 0)]) / 2**0.5 for text in own])
 
-    assert sum("relaxed" in text for text in picked_from(texts, 3, embed, Construct("calm"))[0]) == 1
+    assert sum(word in text for text in picked_from(texts, most + 2, embed, Construct("calm"))[0]) == most
 
 
 def test_candidates_are_flagged_and_only_the_excluded_are_dropped():
@@ -94,7 +95,7 @@ def test_candidates_are_flagged_and_only_the_excluded_are_dropped():
     assert len(items) == len(flags) and set(list(items)[-2:]) == {"I am calm.", "I never stay calm."}
 
 
-def test_no_fit_is_low_against_a_bare_name():
+def test_no_fit_is_low_without_examples():
     flags = [
         screened({"Rain falls here.": "positive"}, [own])["Rain falls here."].flags for own in (CALM, Construct("calm"))
     ]

@@ -52,6 +52,13 @@ def test_a_judge_must_be_an_entailment_model():
         draft_items("calm", candidates=["I rest a lot."], judge=EMBEDDER)
 
 
+@pytest.mark.parametrize("name", ["", str(ROOT / "README.md")])
+@pytest.mark.parametrize("option", ["embedder", "judge"])
+def test_a_name_that_is_no_model_is_refused(option, name):
+    with pytest.raises(UserError, match=f"--{option} .* is no model. Name a folder"):
+        draft_items("calm", candidates=["I rest a lot."], **{option: name})
+
+
 def test_the_notebook(tmp_path):
     notebook = nbformat.read(ROOT / "examples" / "items.ipynb", 4)
     for cell in notebook.cells:
