@@ -1,6 +1,6 @@
 _target_: mingpt.mixers.baseconv.BaseConv
-conv: 3  # the short filter, in every other layer from the first; 0 makes every filter long
+short: 3  # the short filter, in every other layer from the first; 0 makes every filter long
 
 meta:
   limits:
-    conv: [0, 64]
+    short: [0, 64]

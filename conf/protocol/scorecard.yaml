@@ -16,3 +16,4 @@ protocol:
 
   meta:
     every_model: {layers: 2, conv: 4, width: 32, dropout: 0.0}  # those that it has. A dial still turns, but not `layers`
+    every_mixer: {conv: 0}  # or some would have two

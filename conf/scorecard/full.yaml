@@ -12,7 +12,7 @@ skills:
   capacity:
     asks: hold 64 pairs at once
     line: task=mqar n=64 task.vocabulary=8192 task.examples=3200000 size=2500000
-    per_target: true
+    score: test_digit_accuracy
   copying:
     asks: repeat a string of 50 letters
     line: task=copy n=50 task.examples=2560000
@@ -25,6 +25,8 @@ skills:
   parity:
     asks: track a bit over 256 steps, after training on 40
     line: task=group task.group=z2 n=40 task.test_n=256 task.examples=2560000
+    score: test_last_accuracy
   permutations:
     asks: track the order of three things over 512 swaps and turns, after training on 128
     line: task=group task.group=s3 n=128 task.test_n=512 task.examples=2560000
+    score: test_last_accuracy

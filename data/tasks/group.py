@@ -13,6 +13,8 @@ from data.pool import TRAIN_SHARE, Pool, strings
 from data.symbolic import FramedTask, numerals
 from data.task import UNSCORED, Batch, Draw
 
+GroupName = Literal["z2", "z5", "s3", "a5", "s5"]
+
 
 @functools.cache
 def _multiplication(group: str) -> tuple[list[str], Tensor]:
@@ -27,6 +29,10 @@ def _multiplication(group: str) -> tuple[list[str], Tensor]:
     decimal = 10 ** torch.arange(size).flip(0)
     table = torch.searchsorted((orders * decimal).sum(-1), (orders[:, orders] * decimal).sum(-1))
     return ["".join(map(str, order)) for order in orders.tolist()], table
+
+
+def order_of(group: str) -> int:
+    return len(_multiplication(group)[0])
 
 
 class WordObjective(AnswerObjective):
@@ -48,7 +54,7 @@ class Group(FramedTask):
     def __init__(
         self,
         n: int,
-        group: Literal["z2", "z5", "s3", "a5", "s5"] = "s3",
+        group: GroupName = "s3",
         validation: float = 0.0,
         examples: int | None = None,
         train_share: float = TRAIN_SHARE,

@@ -8,7 +8,7 @@ from omegaconf import DictConfig
 
 from experiments.common.errors import UserError
 from experiments.config import composing
-from experiments.spec import catalog
+from experiments.spec import building, catalog
 from experiments.spec.settings import flatten, size_name, spelt
 
 
@@ -82,7 +82,14 @@ def _choose_mixers(tree: DictConfig, typed: Mapping[str, Any], plugins: Path | N
         tree.model.mixers = names = [names]
     if rule and "mixers" in model and not (isinstance(names, list) and names):
         raise UserError(f"model.mixers={spelt(names)}: give a list of mixers, as in model.mixers=[mamba2,attention].")
-    composing.choose(tree, "mixer", names, typed, plugins)
+    shared = composing.plain(tree.protocol, resolve=False).get("meta", {}).get("every_mixer", {})
+    held = {
+        f"mixer.{name}.{setting}": value
+        for name in map(spelt, names or [])
+        for setting, value in shared.items()
+        if setting in building.entry("mixer", name, plugins)
+    }
+    composing.choose(tree, "mixer", names, held | dict(typed), plugins)
     if not names or (names == ["attention"] and not catalog.names_a_mixer(model["name"], plugins)):
         return
     if model["layers"] is None or ("model.layers" not in typed and model["layers"] < len(names)):

@@ -3,8 +3,11 @@
 import json
 import math
 import re
+from typing import get_args
 
 import pandas as pd
+
+from data.tasks.group import GroupName, order_of
 
 TEST_PROBLEMS = 1000  # in a synthetic task's test split, roughly
 NOISE = 3  # standard errors
@@ -13,6 +16,9 @@ NO_FINDING = "Where two models are both at the floor, their difference is no fin
 
 def _sources(frame: pd.DataFrame, score: str) -> dict[str, pd.Series]:
     """The columns that give this score's floor, best first, by what they are called."""
+    if score.endswith("last_accuracy") and "task.group" in frame:
+        groups = frame["task.group"].where(frame["task.group"].isin(get_args(GroupName)))
+        return {"chance": 1 / groups.map(order_of, na_action="ignore").astype(float)}
     if re.fullmatch("(train|validation|test)_accuracy", score):
         columns = {"floor": "floor", "majority class": "test_majority_accuracy", "chance": "chance"}
     else:

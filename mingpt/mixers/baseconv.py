@@ -42,11 +42,12 @@ class LongConv(nn.Module):
 
 
 class BaseConv(Recurrent):
-    """Layers take a short filter and a long one in turn. With `conv=0` they are all long."""
+    """Layers take a short filter and a long one in turn. With `short=0` they are all long."""
 
-    def __init__(self, width: int, max_length: int = 100, layer: int = 0, conv: int = 3) -> None:
+    def __init__(self, width: int, max_length: int = 100, layer: int = 0, short: int = 3) -> None:
         super().__init__()
-        self.conv = ShortConv(width, conv, bias=True) if conv and layer % 2 == 0 else LongConv(width, max_length)
+        is_short = short and layer % 2 == 0
+        self.conv = ShortConv(width, short, bias=True) if is_short else LongConv(width, max_length)
         self.gate = nn.Linear(width, width)
 
     def step(self, x: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:

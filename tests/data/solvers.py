@@ -18,7 +18,7 @@ def addition(words, digits, split, **_):
     operands = [number for number in numbers if "+" in number] or [numbers[0], numbers[-1]]
     pair = [int(number.replace("+", "")) for number in operands]
     _, answers = answered(words, len(prompt), list(str(sum(pair)).zfill(digits + 1)))
-    return tuple(sorted(pair) if split == "unordered" else pair), answers
+    return tuple({"ordered": pair, "unordered": sorted(pair), "problems": numbers}[split]), answers
 
 
 def arithmetic(words, modulus, **_):

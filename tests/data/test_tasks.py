@@ -20,6 +20,7 @@ VARIANTS = [
     "addition n=5 operands=marked equals=true digits=3",
     "addition n=2 operands=marked digits=1",
     "addition n=3 split=unordered",
+    "addition n=4 digits=1 split=problems",
     "arithmetic n=12 modulus=11",
     *(f"arithmetic n={n} brackets=true" for n in (2, 3, 4, 5, 21)),
     "copy vocabulary=40",

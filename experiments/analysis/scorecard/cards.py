@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from experiments.analysis.scorecard.suite import CHOSEN, SEEDS, Suite
+from experiments.reporting.floors import floor_of
 from experiments.reporting.results import results_of
 from experiments.reporting.results_file import variant_words
 from experiments.runs.jobs import Plan
@@ -57,7 +58,7 @@ def runs_of(plan: Plan, suite: Suite, role: str) -> pd.DataFrame:
 def cards_of(runs: pd.DataFrame, suite: Suite) -> pd.DataFrame:
     groups = dict(list(runs[runs["suite"] == suite.version].groupby(["card", "skill"])))
     rows = [
-        {"model": model, "skill": name, "suite": suite.version} | _scored(groups[model, name], skill.per_target)
+        {"model": model, "skill": name, "suite": suite.version} | _scored(groups[model, name], skill.score)
         for model in runs["card"].unique()
         for name, skill in suite.skills.items()
         if (model, name) in groups
@@ -65,10 +66,10 @@ def cards_of(runs: pd.DataFrame, suite: Suite) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
 
 
-def _scored(runs: pd.DataFrame, per_target: bool) -> dict[str, Any]:
+def _scored(runs: pd.DataFrame, column: str) -> dict[str, Any]:
     """The median seed's score. A seed that diverged scores 0, and one with another verdict makes it unsteady."""
-    accuracy, floor = ("test_digit_accuracy", "target_floor") if per_target else ("test_accuracy", "floor")
-    scores = ((runs.get(accuracy, 0) - runs[floor]) / (1 - runs[floor])).fillna(0).clip(0, 1).round(3)
+    floor = floor_of(runs, column)
+    scores = ((runs.get(column, 0) - floor) / (1 - floor)).fillna(0).clip(0, 1).round(3)
     is_scored = runs["role"] == "scored"
     own, score = runs[is_scored], scores[is_scored].median()
     return {

@@ -24,7 +24,7 @@ HELD_EQUAL = ("model.layers", "model.conv")
 class Skill(Checked):
     asks: str  # it follows "it can"
     line: str
-    per_target: bool = False  # or else it scores whole answers
+    score: str = "test_accuracy"  # a column of results.csv that has a floor
 
     @functools.cached_property
     def settings(self) -> Line:

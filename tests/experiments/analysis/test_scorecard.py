@@ -20,7 +20,11 @@ TINY = Suite.model_validate(
         "rates": [1e-7, 0.01],
         "skills": {
             "copying": {"asks": "copy", "line": "task=copy n=2 task.vocabulary=12 task.examples=3200"},
-            "parity": {"asks": "count", "line": "task=group task.group=z2 n=12 task.examples=32", "per_target": True},
+            "parity": {
+                "asks": "count",
+                "line": "task=group task.group=z2 n=12 task.examples=32",
+                "score": "test_digit_accuracy",
+            },
         },
     }
 )

@@ -192,7 +192,7 @@ def test_mlstm_equals_transformers_stabilised_layer(lively, x, bias):
 
 
 @pytest.mark.parametrize(
-    ("settings", "long"), [({}, False), ({"layer": 1}, True), ({"layer": 2}, False), ({"conv": 0}, True)]
+    ("settings", "long"), [({}, False), ({"layer": 1}, True), ({"layer": 2}, False), ({"short": 0}, True)]
 )
 @pytest.mark.parametrize("length", [2, 64, 65, 301])
 @torch.no_grad()
