@@ -11,6 +11,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob(
 TRAINERS = r"^(scripts/train|python train\.py) "
 SMALLER = {
     "train": "model=gru size=20000 n=3 epochs=1 batch_size=1000 seeds=1 workers=1 accelerator=cpu",
+    "scorecard": "dry_run=true",  # scripts/check-install trains a skill
     "generate": "--max-new-tokens 5",
     "items": "--count 1",
 }

@@ -10,6 +10,8 @@ from torch import nn
 from experiments import UserError, scorecard
 from experiments.analysis.scorecard import cards, report, wording
 from experiments.analysis.scorecard.suite import Suite
+from experiments.config.plan import make_plan
+from experiments.spec import catalog
 from tests.support import FIXTURES
 
 PROMISED = ["model", "skill", "score", "solved", "seeds", "solved_step", "lr", "params", "state_size"]
@@ -111,6 +113,26 @@ def test_a_score_is_the_median_seeds_way_from_the_floor(accuracies, expected):
     runs = runs.assign(card="a", skill="copying", suite="tiny-1", lr=0.1, params=1, state_size=1, solved_step=100.0)
     (row,) = cards.cards_of(runs, TINY).itertuples()
     assert (row.score, row.solved, row.unsteady) == expected
+
+
+@pytest.mark.parametrize(("group", "accuracy", "expected"), [("z2", 0.75, 0.5), ("s3", 0.5, 0.4), ("a5", 1 / 60, 0)])
+def test_the_last_products_floor_is_a_guess_among_the_groups_elements(group, accuracy, expected):
+    suite = TINY.model_copy(deep=True)
+    suite.skills["parity"] = suite.skills["parity"].model_copy(update={"score": "test_last_accuracy"})
+    runs = pd.DataFrame({"test_last_accuracy": [accuracy] * 3, "task.group": group, "role": "scored"})
+    runs = runs.assign(card="a", skill="parity", suite="tiny-1", lr=0.1, params=1, state_size=1, solved_step=100.0)
+    assert cards.cards_of(runs, suite)["score"].item() == expected
+
+
+def test_every_model_gets_the_same_size_depth_and_convolution():
+    names = [*catalog.choices("mixer"), "rnn", "lstm", "gru", "mingru", "attention_rnn"]
+    for job in make_plan(["protocol=scorecard", "task=copy", "n=4", f"model={','.join(names)}"]).jobs:
+        settings = job.cell.settings.flat()
+        assert job.cell.params == pytest.approx(30_000, rel=0.03)
+        assert (settings["model.layers"], settings["model.conv"]) == (2, 4)
+        assert not any(value for name, value in settings.items() if name.startswith("mixer.") and name[-5:] == ".conv")
+    (job,) = make_plan(["protocol=scorecard", "model=mamba2", "mixer.mamba2.conv=4"]).jobs
+    assert job.cell.settings.flat()["mixer.mamba2.conv"] == 4
 
 
 def test_the_page_names_doubts_and_differences():
