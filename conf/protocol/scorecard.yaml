@@ -17,3 +17,7 @@ protocol:
   meta:
     every_model: {layers: 2, conv: 4, width: 32, dropout: 0.0}  # those that it has. A dial still turns, but not `layers`
     every_mixer: {conv: 0}  # or some would have two
+    exceptions:
+      # A convolution blurs the token that picks each transition, and the error adds up beyond the training length.
+      - when: {task: [group]}
+        set: {model.conv: 0, model.heads: 4}

@@ -59,7 +59,12 @@ def _model_defaults(tree: DictConfig, plugins: Path | None) -> dict[str, Any]:
     own |= flatten(meta.get("every_model", {}), "model.")
     if "layers" in meta.get("every_model", {}) and "dials" in tree.model.get("meta", {}):
         tree.model.meta.dials = [dial for dial in tree.model.meta.dials if dial != "layers"]
-    return {key: value for key, value in own.items() if not key.startswith("model.") or key[6:] in tree.model}
+    return _applicable(own, tree)
+
+
+def _applicable(values: Mapping[str, Any], tree: DictConfig) -> dict[str, Any]:
+    """Less the model's settings that this model lacks."""
+    return {key: value for key, value in values.items() if not key.startswith("model.") or key[6:] in tree.model}
 
 
 def apply_exceptions(tree: DictConfig, typed: Mapping[str, Any], start: str, size: Any) -> None:
@@ -71,7 +76,8 @@ def apply_exceptions(tree: DictConfig, typed: Mapping[str, Any], start: str, siz
     facts |= {"start": start, "size": size_name(size), "family": facts.get("model.meta.family", facts["model"])}
     for exception in exceptions:
         if all(facts.get(name) in wanted for name, wanted in exception["when"].items()):
-            composing.apply(tree, {name: value for name, value in exception["set"].items() if name not in typed})
+            values = _applicable(exception["set"], tree)
+            composing.apply(tree, {name: value for name, value in values.items() if name not in typed})
 
 
 def _choose_mixers(tree: DictConfig, typed: Mapping[str, Any], plugins: Path | None) -> None:

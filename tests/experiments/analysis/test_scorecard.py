@@ -124,12 +124,13 @@ def test_the_last_products_floor_is_a_guess_among_the_groups_elements(group, acc
     assert cards.cards_of(runs, suite)["score"].item() == expected
 
 
-def test_every_model_gets_the_same_size_depth_and_convolution():
+@pytest.mark.parametrize(("task", "conv"), [("copy", 4), ("group", 0)])
+def test_every_model_gets_the_same_size_depth_and_convolution(task, conv):
     names = [*catalog.choices("mixer"), "rnn", "lstm", "gru", "mingru", "attention_rnn"]
-    for job in make_plan(["protocol=scorecard", "task=copy", "n=4", f"model={','.join(names)}"]).jobs:
+    for job in make_plan(["protocol=scorecard", f"task={task}", "n=4", f"model={','.join(names)}"]).jobs:
         settings = job.cell.settings.flat()
         assert job.cell.params == pytest.approx(30_000, rel=0.03)
-        assert (settings["model.layers"], settings["model.conv"]) == (2, 4)
+        assert (settings["model.layers"], settings["model.conv"]) == (2, conv)
         assert not any(value for name, value in settings.items() if name.startswith("mixer.") and name[-5:] == ".conv")
     (job,) = make_plan(["protocol=scorecard", "model=mamba2", "mixer.mamba2.conv=4"]).jobs
     assert job.cell.settings.flat()["mixer.mamba2.conv"] == 4
