@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from experiments.common.terminal import say
 from experiments.spec import catalog
 from experiments.spec.options import Options, Slurm
-from experiments.spec.settings import ProtocolSettings, Scale, Settings, Wanted, spelt
+from experiments.spec.settings import ProtocolSettings, Scale, Settings, Wanted, as_text
 
 USAGE = """usage: python train.py [name=value ...] [--cfg job]      (installed: decoylab train ...)
 
@@ -29,7 +29,7 @@ def _describe(title: str, schemas: Sequence[type[BaseModel]], defaults: Mapping[
     for schema in schemas:
         for name, field in schema.model_fields.items():
             if field.description:
-                say(f"  {f'{prefix}{name}={spelt(defaults.get(name))}':<31} {field.description}")
+                say(f"  {f'{prefix}{name}={as_text(defaults.get(name))}':<31} {field.description}")
 
 
 def show(words: Sequence[str]) -> None:

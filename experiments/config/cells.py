@@ -28,9 +28,9 @@ from experiments.spec.settings import (
     Scale,
     Settings,
     Wanted,
+    as_text,
     flatten,
     short_name,
-    spelt,
 )
 
 AXES = ("task", "protocol", "model", "size", "n")  # what names a cell; any other departure is its variant
@@ -62,7 +62,7 @@ def _protocol(config: Mapping[str, Any]) -> ProtocolSettings:
 def _labelled(value: Any) -> str:
     """Text is quoted where it would pass for another value."""
     is_ambiguous = isinstance(value, str) and re.fullmatch(r"true|false|null|-?(0|[1-9]\d*)(\.(0|\d*[1-9]))?", value)
-    return f'"{value}"' if is_ambiguous else spelt(value)
+    return f'"{value}"' if is_ambiguous else as_text(value)
 
 
 class Resolver:

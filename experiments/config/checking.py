@@ -15,7 +15,7 @@ from experiments.common.errors import UserError, nearest
 from experiments.spec.building import LENGTHS, SUPPLIED, target
 from experiments.spec.catalog import NOT_ARGUMENTS
 from experiments.spec.plugins import targets_in
-from experiments.spec.settings import Component, spelt
+from experiments.spec.settings import Component, as_text
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
@@ -43,8 +43,8 @@ def _explain(name: str, value: Any, error: ValidationError, field: str | None = 
     text = " or ".join(dict.fromkeys(wanted)).replace("a valid integer", "a whole number").replace("a valid ", "a ")
     text = f"must be {text}" if problems[0]["msg"].startswith("Input should be") else text[0].lower() + text[1:]
     words = [word for p in problems if p["type"] == "literal_error" for word in re.findall("'(.+?)'", p["msg"])]
-    hint = nearest(spelt(value), words) if words else ""
-    return f"{name}={spelt(value)[:80]}: {text}. {hint if hint.startswith('Did') else ''}".strip()
+    hint = nearest(as_text(value), words) if words else ""
+    return f"{name}={as_text(value)[:80]}: {text}. {hint if hint.startswith('Did') else ''}".strip()
 
 
 def checked_arguments(group: str, name: str, section: Mapping[str, Any], plugins: Path | None) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from experiments.common.errors import UserError, nearest
 from experiments.config.overrides import INPUTS, PATHS, TEXTS
 from experiments.spec import building, catalog
-from experiments.spec.settings import flatten, spelt
+from experiments.spec.settings import as_text, flatten
 
 COMPOSED = ("model", "task", "protocol", "launcher")
 CHOSEN = ("optimizer", "mixer", "callbacks", "logger")  # groups whose settings are their constructors' arguments
@@ -65,7 +65,7 @@ def defaults(values: Mapping[str, Any], plugins: Path | None) -> DictConfig:
 
 def written_defaults(values: Mapping[str, Any], plugins: Path | None) -> dict[str, Any]:
     """The same as plain values, with nothing resolved."""
-    names = {group: spelt(values[group]) for group in COMPOSED if group in values}
+    names = {group: as_text(values[group]) for group in COMPOSED if group in values}
     words = tuple(f"{group}={_stand_in(group, name, plugins)}" for group, name in names.items())
     own = [path for group in COMPOSED for path in (plugins / group).glob("*.yaml")] if plugins else []
     tree = copy.deepcopy(_hydra(words, plugins, tuple(path.read_bytes() for path in own)))
@@ -118,14 +118,14 @@ def update(config: DictConfig, name: str, value: Any) -> None:
     try:
         OmegaConf.update(config, name, value, merge=False, force_add=True)
     except (OmegaConfBaseException, ValueError) as error:
-        raise UserError(f"{name}={spelt(value)}: {str(error).splitlines()[0]}") from None
+        raise UserError(f"{name}={as_text(value)}: {str(error).splitlines()[0]}") from None
 
 
 def choose(config: DictConfig, group: str, names: Any, values: Mapping[str, Any], plugins: Path | None) -> None:
     """Makes `config[group]` the named files' contents by name, with what the user typed for each."""
     if names is None or names is False or names == "none":
         names = []
-    names = list(dict.fromkeys(map(spelt, names if isinstance(names, list) else [names])))
+    names = list(dict.fromkeys(map(as_text, names if isinstance(names, list) else [names])))
     config[group] = {name: building.entry(group, name, plugins) for name in names}
     for key, value in values.items():
         head, _, rest = key.partition(".")

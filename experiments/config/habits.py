@@ -9,7 +9,7 @@ from typing import Any
 from experiments.common.errors import UserError
 from experiments.config.overrides import HYDRA_PATHS, Line, Typed, parse
 from experiments.spec import catalog
-from experiments.spec.settings import LATER_NAMES, spelt
+from experiments.spec.settings import LATER_NAMES, as_text
 
 SAME_VALUE = {
     "trainer.max_epochs": "epochs",
@@ -77,7 +77,7 @@ def _translated(key: str, typed: Typed, plugins: Path | None) -> Line:
     extra = "hydra.launcher.additional_parameters"
     if key in SAME_VALUE:
         return {SAME_VALUE[key]: Typed(typed.values)}
-    if key in CONVERTED and not (key == "hydra/launcher" and not set(map(spelt, typed.values)) <= set(LAUNCHERS)):
+    if key in CONVERTED and not (key == "hydra/launcher" and not set(map(as_text, typed.values)) <= set(LAUNCHERS)):
         name, convert = CONVERTED[key]
         return {name: Typed([convert(value) for value in typed.values])}
     if key in HYDRA_PATHS:
@@ -91,7 +91,7 @@ def _translated(key: str, typed: Typed, plugins: Path | None) -> Line:
         return {key.replace(extra, "launcher.options"): typed}
     if re.match(r"hydra\b|trainer\.", key) or (key == "trainer" and not typed.added):
         name = next((name for word, name in OURS.items() if word in key), "one of those in --help")
-        raise UserError(f"{key}={spelt(typed.values[0])} is not taken here. Ours is {name}.")
+        raise UserError(f"{key}={as_text(typed.values[0])} is not taken here. Ours is {name}.")
     if typed.added and key in LATER_NAMES and _is_a_label(key, typed, plugins):
         return {f"tag.{key}": typed}
     return {key: typed}
@@ -102,4 +102,4 @@ def _is_a_label(key: str, typed: Typed, plugins: Path | None) -> bool:
     if key not in catalog.GROUPS:
         return any(isinstance(value, str) for value in typed.values)
     known = catalog.choices(key, plugins)
-    return key == "mixer" or any(not isinstance(value, list) and spelt(value) not in known for value in typed.values)
+    return key == "mixer" or any(not isinstance(value, list) and as_text(value) not in known for value in typed.values)

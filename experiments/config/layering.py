@@ -9,7 +9,7 @@ from omegaconf import DictConfig
 from experiments.common.errors import UserError
 from experiments.config import composing
 from experiments.spec import building, catalog
-from experiments.spec.settings import flatten, size_name, spelt
+from experiments.spec.settings import as_text, flatten, size_name
 
 
 def layered(typed: Mapping[str, Any], added: Collection[str], plugins: Path | None, start: str) -> DictConfig:
@@ -19,12 +19,12 @@ def layered(typed: Mapping[str, Any], added: Collection[str], plugins: Path | No
         composing.drop_unknown_defaults(tree, group, plugins)
     if "mixer" in typed:
         raise UserError(
-            f"mixer={spelt(typed['mixer'])}: choose one with model=NAME, or several with model.mixers=[A,B]."
+            f"mixer={as_text(typed['mixer'])}: choose one with model=NAME, or several with model.mixers=[A,B]."
         )
     for group in ("optimizer", "callbacks", "logger"):
         composing.choose(tree, group, typed.get(group, tree[group]), typed, plugins)
     if len(tree.optimizer) != 1:
-        raise UserError(f"optimizer={spelt(typed['optimizer'])}: name one optimiser, such as adamw.")
+        raise UserError(f"optimizer={as_text(typed['optimizer'])}: name one optimiser, such as adamw.")
 
     own = _model_defaults(tree, plugins)
     if start != "scratch":
@@ -87,11 +87,11 @@ def _choose_mixers(tree: DictConfig, typed: Mapping[str, Any], plugins: Path | N
     if isinstance(names, str):
         tree.model.mixers = names = [names]
     if rule and "mixers" in model and not (isinstance(names, list) and names):
-        raise UserError(f"model.mixers={spelt(names)}: give a list of mixers, as in model.mixers=[mamba2,attention].")
+        raise UserError(f"model.mixers={as_text(names)}: give a list of mixers, as in model.mixers=[mamba2,attention].")
     shared = composing.plain(tree.protocol, resolve=False).get("meta", {}).get("every_mixer", {})
     held = {
         f"mixer.{name}.{setting}": value
-        for name in map(spelt, names or [])
+        for name in map(as_text, names or [])
         for setting, value in shared.items()
         if setting in building.entry("mixer", name, plugins)
     }

@@ -7,7 +7,7 @@ import torch
 
 from experiments.common.errors import UserError
 from experiments.spec import building, catalog
-from experiments.spec.settings import MAX_N, CellSpec, Component, Settings, spelt
+from experiments.spec.settings import MAX_N, CellSpec, Component, Settings, as_text
 
 MAX_MIXED_N = 200  # a mix holds a set of problems for each length
 
@@ -20,7 +20,7 @@ def check_lengths(task: Component, n: int) -> None:
             raise UserError(f"task.{name}: task={task.name} has texts of every length already. Leave it out.")
         if type(value) is not int or not 2 <= value <= high:
             limit = f"n, {n}" if name == "min_n" else high
-            raise UserError(f"task.{name}={spelt(value)}: must be a whole number from 2 to {limit}.")
+            raise UserError(f"task.{name}={as_text(value)}: must be a whole number from 2 to {limit}.")
     if task.arguments["min_n"] and n > MAX_MIXED_N:
         raise UserError(f"n={n}: with task.min_n, n can be at most {MAX_MIXED_N}.")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from experiments.common.errors import UserError
 from experiments.language.sources import open_source
-from experiments.spec.settings import Component, spelt
+from experiments.spec.settings import Component, as_text
 
 LARGE = 10_000_000  # parameters, from which on a protocol fine-tunes more gently
 FREE = ("dropout",)  # no part of the architecture
@@ -45,9 +45,9 @@ class Pretrained:
         brought |= {"model": self.model.name, "task.tokenizer": self.tokenizer}
         for name in (brought.keys() | {"size", "task.vocabulary"}) & typed.keys():
             if typed[name] != brought.get(name) and name.removeprefix("model.") not in FREE:
-                has = f"{name}={spelt(brought[name])}" if name in brought else f"its own {name.removeprefix('task.')}"
+                has = f"{name}={as_text(brought[name])}" if name in brought else f"its own {name.removeprefix('task.')}"
                 raise UserError(
-                    f"{name}={spelt(typed[name])} contradicts init={self.name}, which has {has}. Leave it out."
+                    f"{name}={as_text(typed[name])} contradicts init={self.name}, which has {has}. Leave it out."
                 )
         if self.context and isinstance(typed.get("n"), int) and typed["n"] > self.context:
             raise UserError(f"n={typed['n']} contradicts init={self.name}, which takes {self.context} tokens at most.")

@@ -22,7 +22,6 @@ from experiments.common.terminal import harmless
 from experiments.reporting.floors import floors
 from experiments.reporting.numbers import read_off
 from experiments.reporting.results_file import csv_text
-from experiments.reporting.styles import COLOURS as COLOURS
 from experiments.reporting.styles import DASHES, Style
 
 GREY = "#555555"

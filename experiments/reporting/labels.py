@@ -9,7 +9,7 @@ import pandas as pd
 from experiments.reporting.results import asked_epochs
 from experiments.reporting.results_file import FILE, NAMED, column_of, complete, variant_words
 from experiments.reporting.styles import MODELS
-from experiments.spec.settings import spelt
+from experiments.spec.settings import as_text
 
 Words = dict[str, str]  # settings, and their values as they are shown
 OF_A_MODEL = ("model.", "mixer.", "init")
@@ -142,7 +142,7 @@ def spellings(frame: pd.DataFrame, name: str) -> pd.Series:
 def shown_value(value: object) -> str:
     if pd.isna(value):
         return "unset"
-    return str(value).removesuffix(".0") if isinstance(value, float) else spelt(value)
+    return str(value).removesuffix(".0") if isinstance(value, float) else as_text(value)
 
 
 def natural(text: str) -> list[tuple[float, str]]:

@@ -12,7 +12,7 @@ from experiments.reporting.results_file import column_of
 from experiments.runs.folder import METRICS, Run
 from experiments.runs.record import Record, Result
 from experiments.runs.tuned import read_rate
-from experiments.spec.settings import CellSpec, short_name, spelt
+from experiments.spec.settings import CellSpec, as_text, short_name
 
 Metrics = list[dict[str, float]]
 
@@ -58,7 +58,7 @@ def describe(cell: CellSpec, seed: int) -> dict[str, Any]:
     """The columns that say which run a row is of."""
     own = cell.settings.flat(tags=False)
     tags = {column_of(name): value for name, value in cell.settings.flat().items() if name not in own}
-    settings = {name: spelt(value) if isinstance(value, list) else value for name, value in (tags | own).items()}
+    settings = {name: as_text(value) if isinstance(value, list) else value for name, value in (tags | own).items()}
     settings["precision_setting"] = settings.pop("precision")
     settings |= {name: short_name(settings[name]) for name in cell.inputs}  # a report may be published
     if "task.path" in cell.inputs:

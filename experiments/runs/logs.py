@@ -16,7 +16,7 @@ from torch.utils.tensorboard.summary import hparams
 from experiments.common import files
 from experiments.runs.checkpoint import Member
 from experiments.runs.folder import METRICS
-from experiments.spec.settings import spelt
+from experiments.spec.settings import as_text
 
 STEPS = "steps.csv"
 EVENTS = "events.out.tfevents."
@@ -50,7 +50,7 @@ class EventFile:
         """Starts afresh from `history`, so that epochs repeated after a kill appear once."""
         remove_events(folder)
         self.path = folder / f"{EVENTS}{int(time.time())}.{uuid.uuid4().hex[:8]}"
-        values = {name: v if isinstance(v, int | float | str) else spelt(v) for name, v in settings.items()}
+        values = {name: v if isinstance(v, int | float | str) else as_text(v) for name, v in settings.items()}
         summaries = hparams(values, {"test/accuracy": 0, "test/loss": 0})
         self._write([Event(file_version="brain.Event:2"), *(Event(summary=summary) for summary in summaries)])
         self.add(history)

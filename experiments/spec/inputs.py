@@ -30,8 +30,8 @@ def _stamp(path: Path) -> tuple[int, ...]:
 
 
 @functools.lru_cache(maxsize=2**17)  # each cell of a sweep asks
-def _digest(path: Path, as_text: bool, _stamp: tuple[int, ...]) -> str:
-    if as_text:
+def _digest(path: Path, is_text: bool, _stamp: tuple[int, ...]) -> str:
+    if is_text:
         return hashlib.sha256(read_text(path).encode(errors="surrogatepass")).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

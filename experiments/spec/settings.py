@@ -173,10 +173,10 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def spelt(value: Any) -> str:
+def as_text(value: Any) -> str:
     """A value as the command line takes it."""
     if isinstance(value, list):
-        return f"[{','.join(map(spelt, value))}]"
+        return f"[{','.join(map(as_text, value))}]"
     if isinstance(value, bool):
         return str(value).lower()
     return "null" if value is None else str(value)

@@ -14,7 +14,7 @@ from experiments.config.checking import checked
 from experiments.config.overrides import Line, Typed, parse, single
 from experiments.spec import catalog
 from experiments.spec.options import Options
-from experiments.spec.settings import Checked, spelt
+from experiments.spec.settings import Checked, as_text
 
 SEEDS = 3  # that a card is scored on
 CHOSEN = ("model", "mixer", "optimizer")  # these and their settings make a card; the suite fixes the rest
@@ -56,7 +56,7 @@ def read_request(typed: Line) -> tuple[Suite, Choices, list[Line], Line]:
     shared = habits.translate(typed)
     choices = checked(Choices, {name: single(shared, name) for name in Choices.model_fields if name in shared})
     suite = Suite.at(choices.level)
-    skills = [spelt(name) for name in shared["skill"].values] if "skill" in shared else list(suite.skills)
+    skills = [as_text(name) for name in shared["skill"].values] if "skill" in shared else list(suite.skills)
     for name in skills:
         if name not in suite.skills:
             raise UserError(f"skill={name}: there is no such skill. {nearest(name, suite.skills)}")

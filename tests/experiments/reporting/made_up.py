@@ -5,13 +5,13 @@ import hashlib
 import pandas as pd
 
 from experiments.reporting.results_file import complete
-from experiments.spec.settings import spelt
+from experiments.spec.settings import as_text
 
 
 def cell(model="gru", accuracies=(0.5,), typed=None, **columns):
     """A row for each seed's test accuracy. `typed` are the settings that the user gave."""
     typed = typed or {}
-    variant = " ".join(f"{name}={spelt(value)}" for name, value in typed.items())
+    variant = " ".join(f"{name}={as_text(value)}" for name, value in typed.items())
     row = {"task": "recall", "protocol": "fair", "model": model, "size": "5000", "n": 3, "epochs": 2, "params": 5000}
     row |= {"device": "cpu", "variant": variant, "lr": 0.001, "status": "finished"} | typed | columns
     identity = repr([row[name] for name in ("task", "model", "size", "n", "variant")]) + repr(typed)
