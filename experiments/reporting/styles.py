@@ -3,7 +3,7 @@
 import colorsys
 import itertools
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -97,12 +97,6 @@ def _kinds(frame: pd.DataFrame) -> pd.Series:
     if "_words" not in frame:
         return frame["model"]
     return frame["model"] + frame["_words"].map(lambda words: words.get("model.mixers", ""))
-
-
-def model_styles(models: Iterable[str]) -> dict[str, Style]:
-    """For a figure made outside a report: the arguments of Matplotlib's `plot` for each model, by its setting."""
-    frame = pd.DataFrame({"model": list(models)})
-    return Palette(frame).styles(frame, "model")
 
 
 def _spare_colour(place: int) -> str:

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from experiments import UserError, accuracy_figure, learning_curves, setting_figure
 from experiments.reporting.drawing import COLUMN, rendered
 from experiments.reporting.labels import labelled
-from experiments.reporting.styles import MODELS, model_styles
+from experiments.reporting.styles import MODELS, Palette
 from tests.experiments.reporting.made_up import cell, results
 from tests.support import ROOT
 
@@ -32,7 +32,8 @@ def test_every_built_in_model_has_a_style_of_its_own():
 
 
 def test_markers_alone_tell_models_apart():
-    styles = model_styles([*MODELS, *(f"mine{i}" for i in range(20))])
+    frame = pd.DataFrame({"model": [*MODELS, *(f"mine{i}" for i in range(20))]})
+    styles = Palette(frame).styles(frame, "model")
     in_grey = {(own["marker"], own.get("fillstyle"), own.get("markerfacecolor")) for own in styles.values()}
     assert len(in_grey) == len(styles)
 
