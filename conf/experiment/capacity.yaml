@@ -7,4 +7,4 @@ lines:
     mixer.window.window=8,16,24 mixer.linear.key_size=2,4,8,16 mixer.deltanet.key_size=2,4,8,16
     model.conv=4 mixer.deltanet.conv=0
     model.layers=1 model.width=32 model.heads=1 model.mlp=8 model.tied=true model.positions=none model.dropout=0
-    task.examples=16000 epochs=1 batch_size=32 lr=0.01 seeds=3
+    task.examples=64000 epochs=1 batch_size=32 lr=0.01 seeds=3
