@@ -4,6 +4,7 @@ import os
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["ATEN_CPU_CAPABILITY"] = "avx2"  # so that precision=auto is fp32 on every processor
 os.environ.pop("DECOYLAB_SITE", None)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of those compiles all our source again
 
 import pytest
 import torch
@@ -24,6 +25,15 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA GPU")
     if item.get_closest_marker("slow") and not item.config.getoption("--all"):
         pytest.skip("slow: give --all")
+
+
+def pytest_collection_modifyitems(items):
+    begun = set()
+    for item in items:
+        if item.get_closest_marker("sampled"):
+            if item.function in begun:
+                item.add_marker("slow")
+            begun.add(item.function)
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ SMALLER = {
     "train": "model=gru size=20000 n=3 epochs=1 batch_size=1000 seeds=1 workers=1 accelerator=cpu",
     "scorecard": "dry_run=true",  # scripts/check-install trains a skill
     "generate": "--max-new-tokens 5",
-    "items": "--count 1",
+    "items": "--count 1 --model HuggingFaceTB/SmolLM2-135M-Instruct",
 }
 
 

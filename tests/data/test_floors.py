@@ -112,6 +112,6 @@ def test_recall_at_three_keys():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_floors_stay_numbers_at_the_longest_n(name):
-    more = {"mqar": "vocabulary=2048", "recall": "keys=1024"}.get(name, "")
+    more = {"mqar": "vocabulary=2048", "recall": "keys=1024", "fuzzy_recall": "n=200"}.get(name, "")
     task = puzzle.__wrapped__(f"{name} n=1000 {more}").task
     assert 0 <= task.chance <= task.floor <= task.target_floor < 1

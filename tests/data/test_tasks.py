@@ -148,6 +148,7 @@ def test_examples_depend_on_the_draw_alone(line, device):
         assert torch.equal(big[1, 1].cpu(), small.flatten(0, 2))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "line",
     [

@@ -162,6 +162,7 @@ def test_classes_train_pack_and_load_and_count_by_their_source(lab, monkeypatch)
     assert set(train().cell) != set(rows.cell)
 
 
+@pytest.mark.slow
 def test_a_mixers_class_is_a_model_or_part_of_a_hybrid(train):
     alone = train(model=Running, size=5000)
     hybrid = train(size=5000, **{"model.mixers": [Running, "attention"]})
@@ -214,6 +215,7 @@ def test_one_early_stopping_serves_each_run_of_a_sweep_afresh(train):
     assert rows[["epochs", "max_epochs", "status"]].to_numpy().tolist() == [[3, 9, "finished"]] * 2
 
 
+@pytest.mark.slow
 def test_tune_returns_the_final_runs(lab):
     rows = experiments.tune(*SMALL.split(), *FEW.split(), *GRU.split(), "tune.seeds=1", lr=[1e-6, 0.03], out=lab.folder)
     assert rows[["lr", "seed", "tuned"]].to_numpy().tolist() == [[0.03, 0, "edge"]]

@@ -30,6 +30,7 @@ def test_it_is_causal(name):
         assert not torch.equal(before[:, position], after[:, position])
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("size", "budget"), [("full", 400_000), ("half", 200_000), (123_456, 123_456)])
 def test_it_meets_its_budget(name, size, budget):
     cell, model = build(name, f"size={size}")
@@ -48,6 +49,7 @@ def test_the_shortcuts_equal_the_long_way(name, last, rows):
     torch.testing.assert_close(*gradients)
 
 
+@pytest.mark.sampled
 def test_it_learns_to_repeat_the_token_before(name):
     model = build(name, *SMALL)[1].train()
     optimizer = torch.optim.Adam(model.parameters(), 1e-2)
@@ -61,6 +63,7 @@ def test_it_learns_to_repeat_the_token_before(name):
     assert (model.eval()(tokens)[:, -1].argmax(-1) == tokens[:, -2]).float().mean() > 0.95
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("task", PUZZLES)
 def test_it_trains_on_every_task_in_a_pack_and_loads(name, task, lab):
     lab.train(f"{TINY[name]} task={task} n=4 epochs=1 batch_size=2000 lr=0.01 protocol.warmup_steps=0 seeds=2 pack=2")

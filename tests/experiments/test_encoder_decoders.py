@@ -17,6 +17,7 @@ def build(name, size=20_000):
     return objective_of(cell, task_of(cell), seed=0).model.eval()
 
 
+@pytest.mark.sampled
 def test_it_meets_its_budget(name):
     assert sum(weight.numel() for weight in build(name, "full").parameters()) == pytest.approx(400_000, rel=0.025)
 
@@ -30,6 +31,7 @@ def test_each_token_changes_the_answer_from_there_on_and_nothing_before(name):
         assert differs.tolist() == [place >= max(position, PROMPT - 1) for place in range(LENGTH)]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("shared", [1, 3, PROMPT, PROMPT + 1])
 @pytest.mark.parametrize("stride", [1, LENGTH])
 def test_a_batch_decodes_in_steps_from_a_shared_start(name, shared, stride):

@@ -10,13 +10,16 @@ from tests.support import FEW, GRU, ROOT, SMALL
 FOR_TEXT_AND_SHEETS = {"tokenizers", "huggingface_hub", "transformers", "safetensors", "openpyxl", "ftfy"}
 # Refusing them shows that nothing needs them, even where another library would look for one.
 PROGRAM = """
-import sys
-sys.modules.update(dict.fromkeys(sys.argv[1].split()))
+import importlib.metadata as metadata, sys
+absent, version = sys.argv[1].split(), metadata.version
+sys.modules.update(dict.fromkeys(absent))
+metadata.version = lambda name: version("absent" if name in absent else name)  # torchmetrics goes by this
 from experiments.commands import main
 sys.exit(main(sys.argv[2:]))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "absent"),
     [

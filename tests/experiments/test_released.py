@@ -55,6 +55,7 @@ def test_every_flag_and_setting_is_still_there(lab, command, flags):
     assert [flag for flag in flags if flag not in text] == []
 
 
+@pytest.mark.slow
 def test_cells_keep_their_keys(tmp_path):
     (tmp_path / "t.txt").write_text("".join(f"line {i} of a small text\n" for i in range(40)))
     (tmp_path / "s.csv").write_text("text,label\n" + "".join(f"the text number {i},{'ab'[i % 2]}\n" for i in range(20)))

@@ -34,6 +34,7 @@ def build(line):
     return task, objective_of(cell, task, seed=0).double().eval()
 
 
+@pytest.mark.sampled
 @every_task
 def test_its_batches_have_the_shapes_that_it_states(line):
     task, objective = build(line)

@@ -24,6 +24,7 @@ class Scripted(nn.Module):
         return torch.eye(SIZE)[self.tokens[place]].log().expand(len(tokens), 1, -1), place + 1
 
 
+@pytest.mark.sampled
 @every_model
 @pytest.mark.parametrize("prompt", ["", "the cat sat on the", STORY])
 def test_caches_and_states_equal_the_plain_pass(name, prompt, monkeypatch):
@@ -103,6 +104,7 @@ def test_the_end_token_ends_a_sample():
     assert (sample.text, sample.token_ids, sample.stop) == ("hi", [*b"hi", 256], "")
 
 
+@pytest.mark.sampled
 @every_model
 @pytest.mark.parametrize("length", [1, CONTEXT, CONTEXT + 1, 2 * CONTEXT, len(STORY)])
 def test_perplexity_scores_every_token_once(name, length, monkeypatch):

@@ -23,10 +23,12 @@ def test_tuning_picks_on_validation_and_then_trains_fresh_seeds(lab):
     assert [(r.seed, r.cell.settings.lr) for r in lab.records()] == [(0, best), (1, best)]
 
 
+@pytest.mark.slow
 def test_a_best_rate_at_the_edge_warns(lab):
     assert "grid's edge" in lab.run("tune", *lab.words(f"{FFN} epochs=1 lr=1e-5,0.01 tune.seeds=1", "runs")).err
 
 
+@pytest.mark.slow
 def test_lr_tuned_takes_the_chosen_rate_and_its_absence_is_noted(lab):
     line = f"{FFN} {FEW} epochs=1"
     assert "Run decoylab tune" in lab.train(f"{line} lr=tuned", status=2).err
@@ -57,6 +59,7 @@ def test_tuning_refuses(lab, line, expected):
     assert not list(lab.folder.iterdir())
 
 
+@pytest.mark.slow
 def test_other_lengths(lab):
     for line in (GPT, GRU, TINY["ffn"]):
         lab.train(f"{line} task=parity n=6 task.min_n=4 epochs=1")
@@ -71,6 +74,7 @@ def test_other_lengths(lab):
     assert "give lengths" in lab.run("evaluate", lab.folder, "--n", "30:2", status=2).err
 
 
+@pytest.mark.slow
 def test_any_setting_on_the_axis_and_never_an_average_over_another(lab):
     lab.train(f"{TINY['ffn']} batch_size=9000 epochs=1,2 lr=0.001,0.1 task.equals=false,true seeds=2")
     results = load_results(lab.folder)
@@ -88,6 +92,7 @@ def test_any_setting_on_the_axis_and_never_an_average_over_another(lab):
     assert "Did you mean task.equals?" in lab.run("report", lab.folder / "runs", "--x", "task.equal", status=2).err
 
 
+@pytest.mark.slow
 def test_the_plug_in_page_works(lab, monkeypatch):
     page = (ROOT / "docs" / "plugins.md").read_text()
     monkeypatch.chdir(lab.folder)

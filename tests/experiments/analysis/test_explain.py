@@ -56,6 +56,7 @@ def test_the_probe_follows_what_changes_along_the_input():
     assert accuracy[4:] == pytest.approx([0.5] * 8, abs=0.1)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("line", "maps"), [(GPT, [2]), (f"{TINY['attention_rnn']} task=recall", [1])])
 def test_explain(lab, monkeypatch, line, maps):
     monkeypatch.setattr(diagnostics, "PROBE_PROBLEMS", 100)
@@ -71,6 +72,7 @@ def test_explain(lab, monkeypatch, line, maps):
     assert 1 - sum(found["errors_by_place"]) / len(found["errors_by_place"]) == pytest.approx(digit_accuracy, abs=0.02)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", EVERY_NETWORK)
 def test_every_network_is_explained(quick, name):
     found = diagnostics.diagnose(untrained(f"{TINY[name]} task=reverse n=5"), CPU)

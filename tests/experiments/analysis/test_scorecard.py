@@ -59,6 +59,7 @@ class Local(nn.Module):
         return x
 
 
+@pytest.mark.slow
 def test_a_mixer_gets_its_card_among_the_shipped_ones(lab, tiny, unavailable):
     out = lab.folder / "runs"
     card = scorecard(model=Local, out=out, accelerator="cpu").set_index("skill")
@@ -89,6 +90,7 @@ def test_a_mixer_gets_its_card_among_the_shipped_ones(lab, tiny, unavailable):
     subprocess.run(["pdflatex", "-halt-on-error", "scorecard.tex"], cwd=folder, check=True, capture_output=True)
 
 
+@pytest.mark.slow
 def test_it_resumes_and_can_check_a_second_set_of_seeds(lab, tiny):
     words = ["model=deltanet", "mixer.deltanet.negative=true", "skill=parity", f"out={lab.folder / 'runs'}"]
     first = lab.run("scorecard", *words).out
@@ -124,6 +126,7 @@ def test_the_last_products_floor_is_a_guess_among_the_groups_elements(group, acc
     assert cards.cards_of(runs, suite)["score"].item() == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "conv"), [("copy", 4), ("group", 0)])
 def test_every_model_gets_the_same_size_depth_and_convolution(task, conv):
     names = [*catalog.choices("mixer"), "rnn", "lstm", "gru", "mingru", "attention_rnn"]

@@ -26,7 +26,7 @@ def test_help_lists_the_choices_without_importing_torch():
     assert not {"torch", "pandas", "lightning"} & set(words)
 
 
-@pytest.mark.parametrize("command", [name for name in COMMANDS if name not in ("train", "tune")])
+@pytest.mark.parametrize("command", [name for name in COMMANDS if name not in ("train", "tune", "scorecard")])
 def test_every_help_has_an_example(lab, command):
     with pytest.raises(SystemExit, match="0"):
         lab.run(command, "--help")

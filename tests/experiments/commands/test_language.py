@@ -42,6 +42,7 @@ def home(tmp_path_factory):
     return folder
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("prompt", PROMPTS)
 def test_json_holds_the_prompt_as_given_and_what_python_gives(lab, home, prompt):
     out = lab.run("generate", "--model", home / "gpt", "--prompt", prompt, "--samples", 2, "--seed", 3, "--json").out

@@ -14,6 +14,7 @@ def planned(line):
     return plan.options, [(run.cell.key, run.epochs) for run in plan.runs]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("theirs", "ours"),
     [

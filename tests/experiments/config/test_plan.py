@@ -29,6 +29,7 @@ def cells(line):
     }
 
 
+@pytest.mark.slow
 def test_the_paper_is_its_144_cells_in_72_trainings():
     jobs = plan("experiment=paper").jobs
     assert len(jobs) == 72
@@ -114,6 +115,7 @@ def test_the_fair_rates_are_the_published_grids_best_on_validation():
     assert shipped == pytest.approx(best.first().to_dict())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gap", "equals", "moving", "million", "recurrence", "replayed", "quick"])
 def test_every_experiment_plans(name):
     assert plan(f"experiment={name} model=rnn").report == name

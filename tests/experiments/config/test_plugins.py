@@ -43,6 +43,7 @@ def plug_in(tmp_path):
     return write
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "written", ["defaults: [gpt]\n", catalog.locate("model", "gpt").read_text()], ids=["heir", "copy"]
 )
@@ -53,6 +54,7 @@ def test_an_unchanged_variant_has_the_settings_of_gpt(plug_in, written, protocol
     assert twin | {"model": "gpt"} == gpt
 
 
+@pytest.mark.slow
 def test_an_unchanged_variant_trains_to_the_same_weights(lab, plug_in):
     lab.train(f"model=gpt,twin epochs=1 {FEW}", plug_in({"model/twin.yaml": "defaults: [gpt]\n"}))
     gpt, twin = lab.records()
@@ -65,6 +67,7 @@ def test_a_nested_target_is_built(lab, plug_in):
     assert load_run(lab.runs()[0].path).model.activation(torch.tensor(-1.0)) == -0.5
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     "edit", [{"scale_consts.py": "SCALE = 2\n"}, {"model/mine.yaml": "_target_: scale_models.Second\n"}]
 )

@@ -9,7 +9,7 @@ from data.text.hub import ModelFiles
 from experiments import UserError, draft_items
 from experiments.items import wording
 from experiments.items.encoders import EntailmentJudge
-from experiments.items.options import EMBEDDER, JUDGE
+from experiments.items.options import EMBEDDER, JUDGE, MODEL
 from experiments.items.records import Item
 from tests.data.test_sheets import SHEETS
 from tests.support import ROOT
@@ -61,10 +61,11 @@ def test_a_name_that_is_no_model_is_refused(option, name):
 
 def test_the_notebook(tmp_path):
     notebook = nbformat.read(ROOT / "examples" / "items.ipynb", 4)
+    assert f'model = "{MODEL}"' in notebook.cells[3].source
     for cell in notebook.cells:
         cell.source = cell.source.replace("count = 10", "count = 2").replace("reversed_count = 3", "reversed_count = 1")
-        cell.source = cell.source.replace('model = "HuggingFaceTB/SmolLM2-1.7B-Instruct"', f'model = "{SMALLEST}"')
+        cell.source = cell.source.replace(MODEL, SMALLEST)
     NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
     header, *rows = openpyxl.load_workbook(tmp_path / "items.xlsx").active.values
-    assert header == Item._fields and [row[0] for row in rows] == ["gratitude"] * 2
+    assert header == Item._fields and [row[0] for row in rows] == ["patience"] * 2
     assert SMALLEST in (tmp_path / "items.json").read_text() and "Saved as items.xlsx" in str(notebook.cells)

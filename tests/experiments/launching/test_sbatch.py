@@ -55,6 +55,7 @@ def test_the_site_file_yields_to_the_command_line(lab, monkeypatch):
     assert "Did you mean partition?" in lab.train(f"{GRU} launcher=slurm", f"launcher.site={site}", status=2).err
 
 
+@pytest.mark.slow
 def test_the_paper_is_a_few_even_jobs():
     plan = make_plan(["experiment=paper", "size=half", "seeds=20", "launcher=slurm"])
     shares = sbatch.share_out(plan.jobs, plan.options, plan.options.launcher)

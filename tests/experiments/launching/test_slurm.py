@@ -48,6 +48,7 @@ def states(job):
     return sorted(slurm("squeue", "-h", "-r", "-t", "all", "-j", job, "-o", "%T").split())
 
 
+@pytest.mark.slow
 def test_a_sweep_as_an_array_with_a_failing_job(lab, monkeypatch):
     """From a folder with a data.py of its own, into an awkward path, with the code edited after submission."""
     (lab.folder / "data.py").write_text("raise SystemExit('the wrong data')")

@@ -56,6 +56,7 @@ def test_results_csv(report):
     assert results["note"].dropna().tolist() == [f"'{NOTE}"]
 
 
+@pytest.mark.slow
 def test_every_link_leads_somewhere_and_no_font_is_type_3(report):
     links = re.findall(r"\]\((.+?)\)", (report / "report.md").read_text())
     assert set(links) | {"report.md"} == {path.name for path in report.iterdir()}
@@ -112,6 +113,7 @@ def test_two_hundred_classes_fit_excel_and_a_page(tmp_path, undrawn):
     assert (len(mistakes), mistakes[0]) == (20, "| GRU | class 199 | class 0 | 199 |")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["paper", "replayed", "gap", "equals", "ladder"])
 def test_a_published_csv_opens_whole(name):
     path = ROOT / "results" / name / "results.csv"

@@ -111,6 +111,7 @@ def test_overlapping_files_give_each_run_once(tmp_path):
         assert found.attrs["warnings"] == []
 
 
+@pytest.mark.slow
 def test_copies_that_disagree_are_named_and_one_is_kept_whole(tmp_path):
     def copy(device, accuracy, hashes):
         rows = [cell("gru", [accuracy], device=device, epochs=e, weights_sha256=h) for e, h in hashes.items()]

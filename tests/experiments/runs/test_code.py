@@ -71,6 +71,7 @@ def edit(path):
     path.write_text(path.read_text().replace(*EDITS[path.name]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EDITS)
 def test_edited_code_is_refused_and_the_runs_own_copy_needs_trust(trained, name):
     before, tokens = outputs(trained), torch.tensor([[1, 0, 1]])
@@ -88,6 +89,7 @@ def test_edited_code_is_refused_and_the_runs_own_copy_needs_trust(trained, name)
     assert all("edited after training" in told for told in refusals(trained, "--trust-code"))
 
 
+@pytest.mark.slow
 def test_a_moved_folder_is_named_with_plugins(trained):
     before = outputs(trained)
     shutil.move("mine", "moved")

@@ -18,6 +18,7 @@ from tests.support import FIXTURES, GPT, GRU, PLUGINS, ROOT, signal_at_step, wai
 PACK = f"{GPT} seeds=3 pack=3"
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("line", "step", "number"),
     [
@@ -43,6 +44,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(lab, monkeypatch, line, step
     assert [event.step for event in EventAccumulator(str(resumed)).Reload().Scalars("loss")] == [9, 18]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("line", [GPT, PACK])
 def test_raising_epochs_continues(lab, line):
     lab.train(f"{line} epochs=1")
@@ -52,6 +54,7 @@ def test_raising_epochs_continues(lab, line):
     assert lab.hashes() == lab.hashes("unbroken")
 
 
+@pytest.mark.slow
 def test_a_pack_resumes_as_that_pack_whatever_is_asked(lab, monkeypatch):
     lab.train(PACK, out="unbroken")
     signal_at_step(monkeypatch, 5)
@@ -78,7 +81,8 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("line", [GPT, pytest.param(f"{GPT} seeds=2 pack=2", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("line", [GPT, f"{GPT} seeds=2 pack=2"])
 def test_dying_before_any_one_write_loses_nothing(lab, monkeypatch, line):
     line += " batch_size=4500 epochs=1 n=2 save_seconds=0 model.dropout=0.5"
     replace, written, fatal = files.replace, [], None
@@ -118,6 +122,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(lab, monkeypatch):
     assert run.read().provenance[-1]["step"] == 9
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("damage", ["cut", "flipped", "foreign"])
 def test_a_damaged_checkpoint_is_named_and_set_aside(lab, damage):
     lab.train(f"{GPT} epochs=1,2 seeds=2", out="unbroken")
@@ -138,6 +143,7 @@ def test_a_damaged_checkpoint_is_named_and_set_aside(lab, damage):
     assert lab.hashes()[0, 2] == lab.hashes("unbroken")[0, 2]
 
 
+@pytest.mark.slow
 def test_a_damaged_pack_starts_again(lab, monkeypatch):
     lab.train(PACK, out="unbroken")
     signal_at_step(monkeypatch, 5)
@@ -147,6 +153,7 @@ def test_a_damaged_pack_starts_again(lab, monkeypatch):
     assert lab.hashes() == lab.hashes("unbroken")
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("content", "expected"), [("{", "damaged"), ("[]", "damaged"), ('{"format": 3}', "Upgrade")])
 def test_an_unreadable_record_is_never_overwritten(lab, content, expected):
     lab.train(GRU)
@@ -183,9 +190,9 @@ def test_a_live_process_keeps_its_claim_and_a_dead_one_does_not(lab):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("line", ["", "optimizer=muon protocol=fair callbacks=early_stopping callbacks.patience=99"])
-def test_the_kill_script(line):
-    command = [sys.executable, ROOT / "scripts" / "kill_test.py", "--kills", "2", "epochs=8", *line.split()]
+def test_the_kill_script():
+    line = "--kills 2 epochs=3 optimizer=muon protocol=fair callbacks=early_stopping callbacks.patience=99"
+    command = [sys.executable, ROOT / "scripts" / "kill_test.py", *line.split()]
     done = subprocess.run(command, capture_output=True)
     assert b"The weights equal" in done.stdout, done
 

@@ -107,6 +107,7 @@ def test_a_leak_that_opens_in_training_fails_the_run(lab):
     assert [(record.status, record.results) for record in lab.records()] == [("failed", [])]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
 def test_dropout_and_rounding_raise_no_alarm(tmp_path, precision):
     assert train(model=Honest, out=tmp_path, precision=precision, **TINY)["status"].tolist() == ["finished"]

@@ -39,6 +39,7 @@ def torch_optimizers(name, model):
     return [muon, torch.optim.AdamW(rest, 0.01, betas=(0.9, 0.95))]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["sgd", "muon", "rms"])
 def test_an_optimiser_equals_a_plain_loop_and_resumes_exactly(lab, monkeypatch, name):
     plugins = plug_in(
@@ -97,6 +98,7 @@ def test_more_epochs_at_a_constant_rate_go_on_with_the_same_run(lab):
     assert len(lab.runs()) == 1
 
 
+@pytest.mark.slow
 def test_stop_at_ends_each_member_where_it_would_end_alone(lab, monkeypatch):
     line = f"{EASY} seeds=3 stop_at=0.9 evaluate_every=3"
     lab.train(line, out="alone")
@@ -120,6 +122,7 @@ def test_stop_at_ends_each_member_where_it_would_end_alone(lab, monkeypatch):
         assert weights_sha256(load_run(run.path).objective.state_dict()) == record.results[0].weights_sha256
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("step", [8, 10])
 def test_early_stopping_keeps_its_count_across_a_resume(lab, monkeypatch, step):
     signal_at_step(monkeypatch, step)
@@ -166,6 +169,7 @@ def test_compiled_training_agrees(lab):
     assert largest_difference(*lab.weights(), *lab.weights("eager")) < 1e-4
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("then", "now", "expected"), [(False, True, "32-true"), (True, True, "bf16-mixed"), (True, False, "32-true")]
 )

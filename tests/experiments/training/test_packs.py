@@ -13,6 +13,7 @@ def pack_sizes(lab, out="runs"):
     return [record.provenance[-1]["pack"] for record in lab.records(out)]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("model", NETWORKS)
 def test_members_equal_lone_runs(lab, model):
     line = f"{TINY[model]} seeds=3 lr=0.003 batch_size=2048 protocol.shuffle=true protocol.clip=0.05"
@@ -27,6 +28,7 @@ def test_members_equal_lone_runs(lab, model):
     assert not list(lab.folder.rglob("pack-*"))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("precision", ["auto", "bf16-mixed"])
 def test_a_pack_with_dropout_repeats(lab, precision):
     for out in "ab":
@@ -35,6 +37,7 @@ def test_a_pack_with_dropout_repeats(lab, precision):
     assert lab.hashes("a") == lab.hashes("b")
 
 
+@pytest.mark.slow
 def test_a_diverging_member_does_not_disturb_the_others(lab):
     line = "model=moody seeds=3 pack=3 protocol.clip=1"
     lab.train(f"{line} model.diverges_with_seed=1", PLUGINS, status=1)
@@ -94,6 +97,7 @@ def test_packs_that_are_dropped_say_why(lab):
     assert "16-mixed uses no packs" in lab.train(f"{GRU} epochs=1 seeds=2 pack=2 precision=16-mixed").out
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd", "muon"])
 def test_members_may_differ_in_rate(lab, optimizer):
     line = f"{GRU} epochs=1 lr=0.001,0.01,0.03 seeds=2 optimizer={optimizer}"
@@ -105,6 +109,7 @@ def test_members_may_differ_in_rate(lab, optimizer):
     assert largest_difference(*lab.weights("packed")[::4]) > 1e-2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
 def test_a_pack_of_rates_resumes_whole_when_one_rate_is_asked_for(lab, monkeypatch, optimizer):
     line = f"{GPT} epochs=1 seeds=2 pack=4 optimizer={optimizer}"

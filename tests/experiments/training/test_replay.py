@@ -38,6 +38,7 @@ CASES += [
 CASES += [f"{GPT} precision=16-mixed protocol.clip=1"]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("line", CASES)
 def test_the_tape_equals_the_eager_step_even_on_resuming(lab, monkeypatch, line):
     line += f" epochs=1 {FEW}"
@@ -63,6 +64,7 @@ def test_the_tape_catches_what_a_graph_would_get_wrong():
         x.sum().item()
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("members", [1, 3])
 @pytest.mark.parametrize("name", EVERY_NETWORK)
 def test_a_step_neither_waits_for_the_device_nor_leaves_it(name, members):

@@ -28,6 +28,7 @@ def tasks(tmp_path):
     }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", NETWORKS)
 def test_every_network_learns_text_and_samples_without_the_file(lab, tasks, name):
     lab.train(f"{TINY[name]} {tasks['text']} lr=0.1 batch_size=16")
@@ -51,6 +52,7 @@ def test_unsmoothed_counts_say_when_a_text_is_impossible(lab, tasks):
     assert "zero probability" in outcome.out + outcome.err
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("task", ["text", "classify"])
 def test_an_interrupted_run_ends_as_an_unbroken_one(lab, tasks, monkeypatch, task):
     line = f"{GPT} model.dropout=0.1 {tasks[task]}"
@@ -84,6 +86,7 @@ def test_a_bad_corpus_is_refused_with_the_cause(lab, tasks, content, expected):
     assert not lab.runs()
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("task", ["text", "classify"])
 @pytest.mark.parametrize("model", [GPT, GRU])
 def test_init_brings_the_model_its_weights_and_its_tokenizer(lab, tasks, task, model):
@@ -96,6 +99,7 @@ def test_init_brings_the_model_its_weights_and_its_tokenizer(lab, tasks, task, m
         assert f"{typed} contradicts init=" in lab.train(f"{line} {typed}", status=2).err
 
 
+@pytest.mark.slow
 def test_one_report_holds_both_tasks_and_no_path(lab, tasks):
     lab.train(f"model=ngram model.order=1,3 {tasks['text']} task.context_tests=9")
     lab.train(f"{GRU} {tasks['classify']} epochs=5")
@@ -108,6 +112,7 @@ def test_one_report_holds_both_tasks_and_no_path(lab, tasks):
     assert results.set_index("model.order")["test_bits_per_byte"].dropna().idxmin() == 3
 
 
+@pytest.mark.slow
 def test_tuning_on_text_goes_by_validation_loss(lab, tasks):
     lab.run("tune", *lab.words(f"{GRU} {tasks['text']} lr=1e-6,0.03 tune.seeds=1", "runs"))
     assert [record.cell.settings.lr for record in lab.records()] == [0.03]

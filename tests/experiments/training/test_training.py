@@ -23,6 +23,7 @@ def test_the_papers_schedule(model, steps, span):
     assert shares == pytest.approx([0.375, 0.75, 1, 0.5, 0.1, 0.1], abs=1e-3)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("clip", [None, 0.02])
 @pytest.mark.parametrize("line", [GRU, f"{GPT} model.dropout=0"])
 def test_training_equals_a_plain_torch_loop(lab, line, clip):
@@ -62,12 +63,14 @@ def test_the_seed_alone_decides_the_weights(lab):
     assert lab.hashes("a")[1, 2] == lab.hashes("b")[1, 2] != lab.hashes("a")[0, 2]
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("line", [GRU, f"{GPT} model.dropout=0"])
 def test_the_plain_step_trains_the_same_model(lab, line):
     lab.train(f"{line} fast=true,false")
     assert largest_difference(*lab.weights()) < 1e-5
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
 @pytest.mark.parametrize("model", ["gpt", "lstm"])
 def test_sixteen_bits_are_real_and_close(lab, model, precision):
@@ -123,6 +126,7 @@ def test_changed_code_warns(lab, monkeypatch):
     assert "code has changed" in lab.train(GRU).err
 
 
+@pytest.mark.slow
 def test_a_count_already_passed_adds_only_its_row(lab):
     lab.train(f"{GPT} epochs=3")
     (run,) = lab.runs()
