@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, NullLocator
+from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
 
 from experiments.common import scores
 from experiments.common.errors import UserError, nearest
@@ -165,6 +165,9 @@ def _set_axis(axes: Axes, frame: pd.DataFrame, x: str) -> bool:
     if is_number(frame[x]) and x not in ("n", "tested_n", "task.test_n") and 0 < 10 * low <= high:
         axes.set_xscale("log")
         axes.xaxis.set_minor_formatter(NullFormatter())
+        if high < 30 * low and high < 1e5 and low >= 1e-3:  # there may be only one power of ten to go by
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.xaxis.set_major_formatter("{x:,g}")
         axes.set_xlim(low / (high / low) ** 0.05, high * (high / low) ** 0.05)
         return True
     gap = min(np.diff(places), default=abs(high) or 1)
