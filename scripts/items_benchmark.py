@@ -46,14 +46,16 @@ def draft(args: argparse.Namespace) -> None:
 
     folder = args.folder / args.method
     folder.mkdir(parents=True, exist_ok=True)
-    settings = {"seed": args.seed, "progress": False} | ({"model": args.model} if args.model else {})
+    model = {"model": args.model} if args.model else {}
     for name, own in examples_of(args).items():
         if (out := folder / f"{name}.csv").exists() or (name in TUNED) != args.tune:
             continue
         with tempfile.TemporaryDirectory() as scratch:
             own[["item", "keyed"]].to_csv(sheet := Path(scratch, "examples.csv"), index=False)
             start = time.process_time()
-            draft_items(name, sheet, definition=own.definition.iloc[0], out=out, **settings)
+            draft_items(
+                name, sheet, definition=own.definition.iloc[0], out=out, seed=args.seed, progress=False, **model
+            )
             print(f"{name}: {time.process_time() - start:.0f} CPU seconds", flush=True)
 
 
@@ -106,8 +108,8 @@ def keying(args: argparse.Namespace) -> None:
         for path, half in zip((shown, hidden), zip(*facets_of(args), strict=True), strict=True):
             rows = [(one.facet, DEFINITIONS[one.facet], one.text, one.keyed) for one in itertools.chain(*half)]
             pd.DataFrame(rows, columns=["construct", "definition", "item", "keyed"]).to_csv(path, index=False)
-        settings = {"progress": False} | ({"judge": args.judge} if args.judge else {})
-        table = draft_items(None, shown, candidates=hidden, **settings).table()
+        judge = {"judge": args.judge} if args.judge else {}
+        table = draft_items(None, shown, candidates=hidden, progress=False, **judge).table()
     table[["construct", "item", "keyed", "keying_check"]].to_csv(args.folder / "keying.csv", index=False)
     is_reported = table.construct.isin(list(DEFINITIONS)[1::2])
     parts = {"The reporting facets": table.keying_check[is_reported], "All facets": table.keying_check}

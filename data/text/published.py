@@ -79,9 +79,9 @@ def _from_older_files(files: ModelFiles) -> Any:
             )
         raise ValueError("it has no tokenizer.json, and no vocab.json with merges.txt")
     vocabulary, lines = read_json(files.get("vocab.json")), read_text(files.get("merges.txt")).split("\n")
-    merges = [tuple(line.split()) for line in lines if line.strip() and not line.startswith("#version")]
+    merges = [line.split() for line in lines if line.strip() and not line.startswith("#version")]
     try:
-        inner = Tokenizer(models.BPE(vocabulary, merges))
+        inner = Tokenizer(models.BPE(vocabulary, [(left, right) for left, right in merges]))
     except Exception:
         raise ValueError("its vocab.json or its merges.txt is damaged. Fetch them again") from None
     inner.pre_tokenizer, inner.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()

@@ -116,7 +116,7 @@ def _commonest_share(classes: Tensor) -> float:
 @torch.no_grad()
 def attention_by_layer(model: Any, tokens: Tensor) -> dict[str, Tensor]:
     """What each `nn.Softmax` over the positions gives, as a mean over problems, by the module's name."""
-    names = {module: name for name, module in model.named_modules() if isinstance(module, nn.Softmax)}
+    names: dict[nn.Module, str] = {own: name for name, own in model.named_modules() if isinstance(own, nn.Softmax)}
     lengths = (tokens.shape[1], getattr(model, "prompt_length", None))
     totals: dict[str, Tensor] = {}
 

@@ -63,10 +63,10 @@ def _directions(judge: Judge, texts: Sequence[str], constructs: Sequence[Constru
 def _hypotheses(item: str, construct: Construct) -> list[tuple[str, float]]:
     """Statements of the high end with weights above zero, and of the low end with weights below."""
     i, my = ("You", "Your") if re.match(r"Your?\b", item) else ("I", "My")  # in the item's own person
-    sources = []  # each with its weight, and its statements of the two ends
+    sources: list[tuple[float, list[str], list[str]]] = []  # each one's weight, and its statements of the two ends
     if construct.examples:
-        ends = ([text for text, own in construct.examples.items() if own == keyed] for keyed in (POSITIVE, REVERSED))
-        sources.append((1.0, *ends))
+        high, low = ([text for text, own in construct.examples.items() if own == key] for key in (POSITIVE, REVERSED))
+        sources.append((1.0, high, low))
     if construct.noun:
         sources.append((NAME_WEIGHT, [f"{my} {construct.noun} is high."], [f"{my} {construct.noun} is low."]))
     if gloss := re.split(r"\.\s", construct.gloss)[0]:

@@ -67,8 +67,9 @@ class Space:
         return mean / max(np.linalg.norm(mean), 1e-9)
 
     def place(self, candidates: Sequence[Candidate]) -> list[Entry]:
-        vectors = self.embed([one.text for one in candidates]) if candidates else []
-        return list(map(self._entry, candidates, vectors))
+        if not candidates:
+            return []
+        return list(map(self._entry, candidates, self.embed([one.text for one in candidates])))
 
     def _entry(self, candidate: Candidate, vector: np.ndarray) -> Entry:
         fits = dict(zip(self.constructs, (self._targets @ vector).tolist(), strict=True))

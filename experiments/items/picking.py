@@ -184,7 +184,7 @@ class Pool:
 
 
 def _redundancy(cosines: np.ndarray | float) -> np.ndarray:
-    return np.interp(cosines, (REWORDED, REDUNDANT), (0, 1))
+    return np.asarray(np.interp(cosines, (REWORDED, REDUNDANT), (0, 1)))
 
 
 def _typicality(vectors: np.ndarray, keys: np.ndarray) -> np.ndarray:

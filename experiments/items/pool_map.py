@@ -62,6 +62,7 @@ def draw_map(points: Sequence[Point]) -> Figure:
         return figure
     vectors = np.stack([point.vector for point in points])
     places = _layout(vectors)
+    x, y = places.T
     pairs = [(i, j) for i, found in enumerate(neighbours(vectors, REDUNDANT)) for j, _ in found]
     axes.add_collection(LineCollection([places[list(pair)] for pair in pairs], colors="0.7", linewidths=1, zorder=0))
 
@@ -70,9 +71,10 @@ def draw_map(points: Sequence[Point]) -> Figure:
         colours[name], marker = COLOURS[i % len(COLOURS)], MARKERS[i % len(MARKERS)]
         own = [place for place, point in enumerate(points) if point.construct == name]
         faces = ["white" if points[place].is_example else colours[name] for place in own]
-        axes.scatter(*places[own].T, s=45, marker=marker, facecolors=faces, edgecolors=colours[name])
+        axes.scatter(x[own], y[own], s=45, marker=marker, facecolors=faces, edgecolors=colours[name])
         keys[_short(name, 40) or "items"] = Line2D([], [], color=colours[name], marker=marker, linestyle="")
-    axes.scatter(*places[[point.is_stray for point in points]].T, s=220, facecolors="none", edgecolors="black")
+    strays = [point.is_stray for point in points]
+    axes.scatter(x[strays], y[strays], s=220, facecolors="none", edgecolors="black")
     ring = {"marker": "o", "linestyle": "", "markerfacecolor": "white"}
     keys["hollow: an example"] = Line2D([], [], color="0.4", **ring)  # type: ignore[arg-type]
     keys["stray: low fit, or nearer to another construct"] = Line2D([], [], color="black", markersize=13, **ring)  # type: ignore[arg-type]

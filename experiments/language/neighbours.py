@@ -50,7 +50,7 @@ def _embeddings(model: Any, size: int) -> Tensor:
 def _spelling(tokenizer: Tokenizer, word: str) -> list[int]:
     """As within a sentence, where most tokenizers join a word to the space before it."""
     spellings = [tokenizer.encode(text, continuing=True).tolist() for text in (f" {word}", word)]
-    tokens = min((own for own in spellings if own), key=len, default=[])
+    tokens: list[int] = min((own for own in spellings if own), key=len, default=[])
     if not tokens or (tokenizer.kind == "word" and Words.unknown in tokens):
         raise ValueError(f'"{word}" is not in this model\'s vocabulary. Try a commoner word, and mind its case')
     return tokens
