@@ -10,8 +10,10 @@ import pytest
 import torch
 from hypothesis import settings
 
+from experiments.common.collector import collect_rarely
 from tests.support import Lab
 
+collect_rarely()
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

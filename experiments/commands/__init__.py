@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from experiments.common.collector import collect_rarely
 from experiments.common.errors import UserError, cause, nearest
 from experiments.common.notices import plain_warnings
 from experiments.common.signals import Stopped
@@ -40,6 +41,8 @@ def _overview() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is the command's own
+        collect_rarely()
     command, *words = (sys.argv[1:] if argv is None else argv) or ["--help"]
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -69,4 +72,5 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def train_main() -> int:
+    collect_rarely()
     return main(["train", *sys.argv[1:]])

@@ -6,6 +6,7 @@ import sys
 from submitit.helpers import Checkpointable
 
 from experiments.common import signals
+from experiments.common.collector import collect_rarely
 from experiments.common.errors import UserError
 from experiments.common.notices import plain_warnings
 from experiments.common.terminal import complain, say
@@ -25,6 +26,7 @@ class ArrayTask(Checkpointable):
 
     def __call__(self) -> None:
         signals.listen()
+        collect_rarely()
         try:
             with plain_warnings():
                 status = self._run()

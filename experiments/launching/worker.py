@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from experiments.common import signals
+from experiments.common.collector import collect_rarely
 from experiments.common.errors import UnusableGPU, cause
 from experiments.common.events import Warned
 from experiments.common.notices import plain_warnings
@@ -53,6 +54,7 @@ def _jobs(pipe: Connection) -> Iterator[Any]:
 
 def work(pipe: Connection, options: Options, threads: int, environment: dict[str, str], given: bytes) -> None:
     signals.listen()
+    collect_rarely()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.environ.update(environment)
     try:

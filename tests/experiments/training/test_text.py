@@ -68,10 +68,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(lab, tasks, monkeypatch, tas
 def test_packs_and_ranks_train_the_same_model(lab, tasks, task, how):
     line = f"{GRU} {tasks[task]} lr=0.003 seeds=2"
     lab.train(line, out="alone")
-    if how == "devices=2":
-        assert lab.start(line, how).wait() == 0
-    else:
-        lab.train(line, how)
+    lab.train(line, how)
     assert max(map(largest_difference, lab.weights(), lab.weights("alone"))) < 1e-4
 
 
