@@ -91,7 +91,9 @@ def chat_prompt(construct: Construct, keyed: str, examples: list[str], opening: 
     opposite = ", the opposite of this," if keyed == REVERSED and about else ""
     request = (
         f"{about}Write ten different statements that a person who is {pole}{opposite} would say about themselves. "
-        "Each is one short, plain sentence of under ten words about one everyday habit or feeling."
+        "Each is one short, plain sentence of under ten words about one everyday habit or feeling. "
+        f"Every statement must show {'a lack of ' if keyed == REVERSED else ''}{noun} directly, and no other trait. "
+        "Each is about a new situation."
     )
     return [
         {"role": "system", "content": "You write items for personality questionnaires."},
