@@ -13,6 +13,8 @@ from torch import Tensor
 
 from rnn.steps import Step, Tensors
 
+NARROW = 24  # hidden units: too few to fill a processor's vectors, so the batch lies innermost instead
+
 
 def can_take(tensor: Tensor) -> bool:
     """Of `torch.func`'s transforms it supports only `vmap`, which hides an axis in each tensor that it wraps."""
@@ -35,8 +37,15 @@ def _members(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Te
     return x, weight, None if bias is None else bias.reshape(len(x), 1, -1)
 
 
-def _product(left: Tensor, right: Tensor, plus: Tensor | None = None) -> Tensor:
+def _empty(like: Tensor, shape: tuple[int, ...], narrow: bool) -> Tensor:
+    """If `narrow`, the last axis comes second in memory."""
+    return like.new_empty(shape[0], shape[-1], *shape[1:-1]).movedim(1, -1) if narrow else like.new_empty(shape)
+
+
+def _product(left: Tensor, right: Tensor, plus: Tensor | None = None, narrow: bool = False) -> Tensor:
     """`left @ right + plus`. Naming `out` keeps autocast from changing the precision."""
+    if narrow:
+        return _product(right.mT, left.mT, None if plus is None else plus.mT).mT
     out = left.new_empty(*left.shape[:2], right.shape[2])
     return torch.bmm(left, right, out=out) if plus is None else torch.baddbmm(plus, left, right, out=out)
 
@@ -49,14 +58,16 @@ class Unrolled(torch.autograd.Function):
         shape = (*projected.shape[:-3], -1, cell.hidden)
         projected, weight, bias = _members(projected, weight, bias)
         members, _, batch, gates = projected.shape
-        state: Tensors = (projected.new_zeros(members, batch, cell.hidden),) * cell.vectors
-        r = projected.new_zeros(members, batch, gates)
+        if narrow := projected.is_cpu and cell.hidden < NARROW:
+            projected = _empty(projected, projected.shape, narrow).copy_(projected)
+        state: Tensors = (_empty(projected, (members, batch, cell.hidden), narrow).zero_(),) * cell.vectors
+        r = _empty(projected, (members, batch, gates), narrow).zero_()
         if bias is not None:
             r += bias
         transposed, outputs, kept = weight.mT, [], []
         for t, x in enumerate(projected.unbind(1)):
             if t:
-                r = _product(state[0], transposed, bias)
+                r = _product(state[0], transposed, bias, narrow)
             state, own = step.forward(x, r, state)
             outputs.append(state[0])
             kept.append(own)
@@ -80,14 +91,15 @@ class Unrolled(torch.autograd.Function):
         outputs, kept = saved[:length], saved[length:]
         each = len(kept) // length
         d_given = [None if part is None else part.reshape(shape) for part in d_outputs[:-1]]
-        d_x = projected.new_empty(projected.shape)
+        narrow = projected.is_cpu and ctx.cell.hidden < NARROW
+        d_x = _empty(projected, projected.shape, narrow)
         d_r = d_x if ctx.step.only_sums else torch.empty_like(d_x)
         d_h = projected.new_zeros(shape) if d_given[length - 1] is None else d_given[length - 1]
         d_rest = d_given[length:]
         for t, d_x_now, d_r_now in zip(reversed(range(length)), d_x.unbind(1)[::-1], d_r.unbind(1)[::-1], strict=True):
             d_direct, *d_rest = ctx.step.backward((d_h, *d_rest), kept[t * each : (t + 1) * each], d_x_now, d_r_now)
             if t:
-                d_h = _product(d_r_now, weight, d_direct)
+                d_h = _product(d_r_now, weight, d_direct, narrow)
                 if (d_output := d_given[t - 1]) is not None:
                     d_h += d_output
         if length > 1:

@@ -3,7 +3,8 @@
     git worktree add ../older COMMIT
     .venv/bin/python scripts/compare_speed.py ../older [--cases seeds tune] [--epochs 5]
 
-Each timing is a fresh process and a fresh output folder, so start-up, evaluation and reports all count.
+Each timing is a fresh process and a fresh output folder, so start-up, evaluation and reports all count. Both run
+in this environment, so install in it whatever else the older checkout depends on.
 """
 
 import argparse

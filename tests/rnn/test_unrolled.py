@@ -12,6 +12,11 @@ KINDS = pytest.mark.parametrize("kind", ["RNN", "LSTM", "GRU"])
 DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 
 
+@pytest.fixture(autouse=True, params=[0, 1000], ids=["hidden innermost", "batch innermost"])
+def layout(request, monkeypatch):
+    monkeypatch.setattr("rnn.unrolled.NARROW", request.param)
+
+
 def gradients(model, loss):
     return torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
 
