@@ -144,7 +144,10 @@ def main() -> None:
     steps[draft].add_argument("--tune", action="store_true", help="draft for five of the tuning facets")
     steps[keying].add_argument("--judge")
     args = parser.parse_args()
-    args.step(args)
+    try:
+        args.step(args)
+    except FileNotFoundError as error:
+        sys.exit(f"error: there is no {error.filename}. results/items/README.md has the steps in order.")
 
 
 if __name__ == "__main__":
