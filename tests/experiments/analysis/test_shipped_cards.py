@@ -9,12 +9,11 @@ from experiments.analysis.scorecard.cards import FAILS, PASSES, SHIPPED, cards_o
 from experiments.analysis.scorecard.heat_map import heat_map
 from experiments.analysis.scorecard.suite import SEEDS, Suite
 from experiments.reporting.results_file import read_results
-from tests.support import ROOT
+from tests.support import MIXERS, ROOT
 
 PUBLISHED = ROOT / "results" / "scorecard"
 SUITE = Suite.at("quick")
 SCORES = shipped_cards().pivot(index="model", columns="skill", values="score")
-MIXERS = sorted(path.stem for path in (ROOT / "conf" / "mixer").glob("*.yaml"))
 NONLINEAR = ["rnn", "lstm", "gru"]
 # Nothing in these can reflect a state as the input says, which parity needs (Grazzi et al., 2411.12537).
 NO_REFLECTION = [*(mixer for mixer in MIXERS if mixer != "deltaproduct"), "mingru"]
