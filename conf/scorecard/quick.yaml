@@ -1,5 +1,5 @@
 # Each skill's settings, on top of the protocol's. Its steps are task.examples / batch_size.
-version: quick-1  # cards compare only within a version, so any change here needs a new one
+version: quick-2  # cards compare only within a version, so any change here needs a new one
 protocol: scorecard
 rates: [4.0e-3, 1.0e-2, 2.0e-2]
 skills:
@@ -28,6 +28,7 @@ skills:
     line: task=group task.group=z2 n=16 task.test_n=48 task.examples=12800
     score: test_last_accuracy
   permutations:
-    asks: track the order of three things over 24 swaps and turns, after training on 8
-    line: task=group task.group=s3 n=8 task.test_n=24 task.examples=38400
+    asks: track the order of three things over 32 steps, most of them the same turn, after training on 8
+    # On uniform words, a layer that cannot track s3 passes by counting the turns.
+    line: task=group task.group=s3 n=8 task.test_n=32 task.test_repeat=0.8 task.examples=38400
     score: test_last_accuracy

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from data import noise
 from data.objective import AnswerObjective
 from data.pool import TRAIN_SHARE, Pool, strings
 from data.symbolic import FramedTask, numerals
 from data.task import UNSCORED, Batch, Draw
 
 GroupName = Literal["z2", "z5", "s3", "a5", "s5"]
+GRAIN = 2**30  # of a probability
 
 
 @functools.cache
@@ -35,6 +37,15 @@ def order_of(group: str) -> int:
     return len(_multiplication(group)[0])
 
 
+def _slowest(table: Tensor) -> int:
+    """The first element of the highest order: the last whose powers come back to the identity, 0."""
+    elements = powers = torch.arange(len(table))
+    while powers.any():
+        slowest = int(powers.nonzero()[0])
+        powers = table[powers, elements] * (powers != 0)
+    return slowest
+
+
 class WordObjective(AnswerObjective):
     """Adds the accuracy at the last position, which the early, easy products do not flatter."""
 
@@ -46,7 +57,11 @@ class WordObjective(AnswerObjective):
 
 
 class Group(FramedTask):
-    """n uniform elements. A permutation is written as its order: 102 swaps the first two of whatever came before."""
+    """n uniform elements. A permutation is written as its order: 102 swaps the first two of whatever came before.
+
+    test_repeat: how often a later step of a validation or test problem is one fixed element of the highest order.
+    Uniform steps mostly cancel, so a model that only counts them gets far. Repeats make that count run away.
+    """
 
     opening = "^"
     fed_back = False
@@ -58,14 +73,27 @@ class Group(FramedTask):
         validation: float = 0.0,
         examples: int | None = None,
         train_share: float = TRAIN_SHARE,
+        test_repeat: float = 0.0,
     ) -> None:
-        self.n, self.group = n, group
+        self.n, self.group, self.test_repeat = n, group, test_repeat
         names, self.table = _multiplication(group)
         order = len(names)
-        pool = Pool.even(strings(order, n), order**n, validation, examples, train_share)
+        if test_repeat:
+            pool = Pool.uneven(strings(order, n), validation, examples, train_share, self._repetitive)
+        else:
+            pool = Pool.even(strings(order, n), order**n, validation, examples, train_share)
         super().__init__(pool, [*names, self.opening], max_length=n + 1, tail=n, chance=(1 / order) ** n)
-        # The first product is the first element itself.
-        self.floor, self.target_floor = (1 / order) ** (n - 1), (1 + (n - 1) / order) / n
+        # The first product is the first element itself. A guesser takes every later step for a repeat.
+        known = sum(test_repeat**steps for steps in range(n))
+        self.floor = (test_repeat + (1 - test_repeat) / order) ** (n - 1)
+        self.target_floor = (known + (n - known) / order) / n
+
+    def _repetitive(self, keys: Tensor) -> Tensor:
+        order = len(self.table)
+        rolls = noise.integers(keys, GRAIN * order, self.n)
+        repeats = rolls // order < round(self.test_repeat * GRAIN)
+        repeats[:, 0] = False  # so that every product is equally likely
+        return torch.where(repeats, _slowest(self.table), rolls % order)
 
     def _products(self, elements: Tensor) -> Tensor:
         table, span = self.table.to(elements.device), 1

@@ -4,6 +4,7 @@ import collections
 
 import pytest
 
+from data.pool import fixed_keys
 from tests.data import solvers
 from tests.data.puzzles import NAMES, puzzle
 
@@ -103,6 +104,15 @@ def test_a_guesser_without_the_skill_scores_the_floors(line):
     assert (whole, each) == pytest.approx((case.task.floor, case.task.target_floor), rel=0.06)
     if case.name not in ("flipflop", "fuzzy_recall"):  # whose answers' lengths show in the input
         assert looked_up(((), answer) for answer in answers) < 1.06 * case.task.floor
+
+
+def test_with_repeats_the_floors_are_those_of_a_guesser_that_sees_a_words_first_element():
+    task = puzzle("group n=8 test_repeat=0.8").task
+    words = task._repetitive(fixed_keys(10_000)).tolist()  # a split has all of a common word's copies, or none
+    products = [tuple(task.solve([task.symbols[element] for element in word])) for word in words]
+    whole = looked_up((row[0], row) for row in products)
+    each = looked_up(((row[0], i), product) for row in products for i, product in enumerate(row))
+    assert (whole, each) == pytest.approx((task.floor, task.target_floor), rel=0.04)
 
 
 def test_recall_at_three_keys():

@@ -29,6 +29,7 @@ VARIANTS = [
     "flipflop n=20 test_ignore=0.1",
     "fuzzy_recall n=12 vocabulary=7 motif=2",
     *(f"group group={name}" for name in ("z2", "z5", "a5", "s5")),
+    "group n=8 test_repeat=0.8",
     "modular_addition modulus=5",
     "mqar n=4 vocabulary=16 length=40 filler=random",
     "mqar n=20 vocabulary=42",
@@ -158,6 +159,7 @@ def test_examples_depend_on_the_draw_alone(line, device):
         "flipflop n=4 test_ignore=0.1",
         "fuzzy_recall n=2 vocabulary=6 motif=2",
         "group n=14 group=z2",
+        "group n=6 test_repeat=0.5",
         "mqar n=2 vocabulary=32",
         "parity n=14",
         "recall n=2",
@@ -282,6 +284,17 @@ def test_fuzzy_recall_trains_on_every_token_and_tests_on_full_keys():
         assert {len(key) for key in keys} == {len(set(key)) for key in keys} == sizes
     for words, targets in case.read("train", 100, training=True):
         assert list(targets.values())[:-1] == [word for word in words[1:] if word != "."]
+
+
+@pytest.mark.parametrize(("group", "highest_order"), [("z2", 2), ("z5", 5), ("s3", 3), ("a5", 5), ("s5", 6)])
+def test_held_out_words_repeat_an_element_of_the_highest_order(group, highest_order):
+    case = puzzle(f"group n=30 group={group} test_repeat=0.8")
+    order = case.task.vocab_size - 1
+    for split, repeat in (("train", 0), ("validation", 0.8), ("test", 0.8)):
+        counts = collections.Counter(word for words, _ in case.read(split, 500) for word in words[2:])
+        ((repeated, count),) = counts.most_common(1)
+        assert count / counts.total() == pytest.approx(repeat + (1 - repeat) / order, abs=0.015)
+    assert len(set(case.task.solve([repeated] * 12))) == highest_order
 
 
 def test_a_group_also_scores_its_last_position():
