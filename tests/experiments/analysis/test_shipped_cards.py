@@ -54,11 +54,12 @@ def test_no_model_tracks_a_state_that_theory_denies_it():
     assert SCORES.loc["mamba negative=true", "permutations"] < FAILS  # real diagonal steps cannot count to three
 
 
-def test_the_models_that_theory_allows_to_track_a_state_do():
+def test_the_models_that_theory_allows_to_track_a_state_do(runs):
     assert (SCORES.loc[NONLINEAR, ["parity", "permutations"]] >= PASSES).all(axis=None)
     assert (SCORES.loc[["deltanet negative=true", "mamba negative=true", "deltaproduct"], "parity"] >= PASSES).all()
     # Theory says that a solution exists, and not that every seed finds it in time.
-    assert shipped_cards().set_index(["model", "skill"]).loc[("deltaproduct", "permutations"), "solved"] > 0
+    passed = runs.query("skill == 'permutations' and test_last_accuracy > @PASSES")
+    assert set(passed["card"]) == {*NONLINEAR, "deltaproduct"}
 
 
 def test_every_score_fits_its_cell_in_the_heat_map():
