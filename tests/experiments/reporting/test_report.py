@@ -135,7 +135,8 @@ def test_a_report_rebuilds_from_its_csv_alone(report, lab):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "flags"), [("paper", []), ("replayed", []), ("gap", []), ("equals", ["--x", "task.equals"])]
+    ("name", "flags"),
+    [("paper", []), ("replayed", []), ("gap", []), ("decoys", []), ("equals", ["--x", "task.equals"])],
 )
 def test_the_published_tables_follow_from_their_csv(name, flags, lab):
     published = ROOT / "results" / name
