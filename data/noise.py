@@ -32,6 +32,13 @@ def integers(keys: Tensor, high: int, count: int) -> Tensor:
     return _shift(scramble(keys[:, None] ^ torch.arange(count, device=keys.device)), 1) % high
 
 
+def coins_and_integers(keys: Tensor, probability: float, high: int, count: int) -> tuple[Tensor, Tensor]:
+    """(N,) -> (N, count) coins that are true with this probability, and as many independent `integers`."""
+    grain = 2**30
+    rolls = integers(keys, grain * high, count)
+    return rolls // high < round(probability * grain), rolls % high
+
+
 def without_replacement(keys: Tensor, high: int, count: int) -> Tensor:
     """(N,) -> (N, count) different integers below `high`, in a random order."""
     if count * count > 16 * high:

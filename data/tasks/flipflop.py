@@ -12,7 +12,6 @@ from data.symbolic import FramedTask
 from data.task import UNSCORED, Batch, Draw
 
 WRITE, READ, IGNORE = 2, 3, 4
-GRAIN = 2**30  # of a probability
 
 
 def _written(instructions: Tensor, bits: Tensor) -> Tensor:
@@ -45,8 +44,8 @@ class FlipFlop(FramedTask):
 
     def _problems(self, keys: Tensor, ignore: float) -> Tensor:
         """(N, n + 1, 2): instructions and their bits."""
-        rolls = noise.integers(keys, 4 * GRAIN, self.n + 1)
-        instructions = torch.where(rolls // 4 < round(ignore * GRAIN), IGNORE, WRITE + rolls // 2 % 2)
+        ignored, rolls = noise.coins_and_integers(keys, ignore, 4, self.n + 1)
+        instructions = torch.where(ignored, IGNORE, WRITE + rolls // 2)
         instructions[:, 0], instructions[:, -1] = WRITE, READ
         bits = torch.where(instructions == READ, _written(instructions, rolls % 2), rolls % 2)
         return torch.stack([instructions, bits], dim=-1)

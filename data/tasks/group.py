@@ -15,7 +15,6 @@ from data.symbolic import FramedTask, numerals
 from data.task import UNSCORED, Batch, Draw
 
 GroupName = Literal["z2", "z5", "s3", "a5", "s5"]
-GRAIN = 2**30  # of a probability
 
 
 @functools.cache
@@ -89,11 +88,9 @@ class Group(FramedTask):
         self.target_floor = (known + (n - known) / order) / n
 
     def _repetitive(self, keys: Tensor) -> Tensor:
-        order = len(self.table)
-        rolls = noise.integers(keys, GRAIN * order, self.n)
-        repeats = rolls // order < round(self.test_repeat * GRAIN)
+        repeats, elements = noise.coins_and_integers(keys, self.test_repeat, len(self.table), self.n)
         repeats[:, 0] = False  # so that every product is equally likely
-        return torch.where(repeats, _slowest(self.table), rolls % order)
+        return torch.where(repeats, _slowest(self.table), elements)
 
     def _products(self, elements: Tensor) -> Tensor:
         table, span = self.table.to(elements.device), 1
