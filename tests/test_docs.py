@@ -1,3 +1,4 @@
+import contextlib
 import os
 import re
 import shlex
@@ -5,10 +6,12 @@ import shutil
 
 import pytest
 
+from experiments.commands import COMMANDS, main
 from tests.support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("results/*/README.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("results/*/README.md"))]
 TRAINERS = r"^(scripts/train|python train\.py) "
+FLAG = r"--\w[\w-]*"
 SMALLER = {
     "train": "model=gru size=20000 n=3 epochs=1 batch_size=1000 seeds=1 workers=1 accelerator=cpu",
     "scorecard": "dry_run=true",  # scripts/check-install trains a skill
@@ -30,6 +33,16 @@ def test_the_readmes_commands_run_at_a_small_size(lab, monkeypatch):
             continue
         assert lab.run(*words, *SMALLER.get(words[0], "").split() * ("model=ngram" not in words)).out
     assert all((lab.folder / name).exists() for name in ("report/report.md", "runs/reports/paper", "items.csv"))
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_manual_names_every_command_and_flag(command, capfd):
+    manual = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
+    with contextlib.suppress(SystemExit):
+        main([command, "--help"])
+    usage = capfd.readouterr().out.split("\n\n")[0]
+    assert f"decoylab {command}" in usage and f"decoylab {command}" in manual
+    assert set(re.findall(FLAG, usage)) <= set(re.findall(FLAG, manual))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
