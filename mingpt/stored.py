@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from mingpt.model import GPT
+from mingpt.shapes import shapes_only
 
 HEAD = "lm_head.weight"
 NOT_LEARNED = re.compile(r".*\.(attn\.bias|attn\.masked_bias|rotary_emb\.inv_freq)")  # masks and angles in older files
@@ -82,7 +82,7 @@ class Stored:
         """In evaluation mode. `convert` makes each of its tensors, given the name and the shape, from stored ones."""
         if arguments["layers"] > len(self._places):
             raise ValueError(f"its weights are too few for the {arguments['layers']:,} layers in its config.json")
-        with torch.device("meta"), _Uninitialised():
+        with shapes_only():
             model = GPT(**arguments)
         state = {}
         for name, wanted in model.state_dict().items():
@@ -110,15 +110,6 @@ class Stored:
             raise ValueError(f"its {file.name} is damaged, or holds more than tensors. Fetch it again")
         self._unpickled[file] = content
         return list(content)
-
-
-class _Uninitialised(TorchFunctionMode):
-    """Skips `nn.init`. On the meta device that would draw nothing, but take seconds to import torch's compiler."""
-
-    def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(function, "__module__", None) == "torch.nn.init":
-            return kwargs["tensor"]
-        return function(*args, **(kwargs or {}))
 
 
 @contextlib.contextmanager

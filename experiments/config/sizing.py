@@ -3,29 +3,18 @@
 import bisect
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
 
-import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
+
+from mingpt.shapes import shapes_only
 
 TOLERANCE = 0.025
 FRIENDLY = 8  # GPUs multiply such widths fastest
 
 
-class _SkipInitialisation(TorchFunctionMode):
-    """Meta tensors hold no values to draw, and the attempt costs a second of imports."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if getattr(func, "__module__", None) == "torch.nn.init":
-            return args[0] if args else kwargs["tensor"]
-        return func(*args, **kwargs)
-
-
 def count_parameters(build: Callable[[], nn.Module]) -> int:
     try:
-        with torch.device("meta"), _SkipInitialisation():
+        with shapes_only():
             model = build()
     except (RuntimeError, TypeError):  # its constructor reads a tensor's values
         model = build()

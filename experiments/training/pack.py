@@ -26,9 +26,8 @@ class OneHotLookup(TorchFunctionMode):
             tokens, table = args[:2]
             if kwargs.get("padding_idx") is None and kwargs.get("max_norm") is None:
                 one_hot = tokens[..., None] == torch.arange(len(table), device=table.device)
-                with torch.autocast(
-                    "cpu" if table.is_meta else table.device.type, enabled=False
-                ):  # a look-up keeps the table's precision
+                # A look-up keeps the table's precision.
+                with torch.autocast("cpu" if table.is_meta else table.device.type, enabled=False):
                     return one_hot.to(table.dtype) @ table
         return func(*args, **kwargs)
 
