@@ -23,7 +23,14 @@ class Dropout(nn.Module):
         if not x.is_cpu:  # there, torch's is one kernel
             return F.dropout(x, self.rate)
         words = torch.randint(-(2**63), 2**63 - 1, ((x.numel() + 3) // 4,), device=x.device)
-        levels = words.view(torch.int16)[: x.numel()].view(x.shape)
+        levels = _quarters(words)[: x.numel()].view(x.shape)
         highest_dropped = self.dropped - LEVELS // 2 - 1
         keep = levels.clamp(highest_dropped, highest_dropped + 1) - highest_dropped  # 0 or 1: booleans are far slower
         return x * keep.to(x.dtype) * (LEVELS / (LEVELS - self.dropped))
+
+
+def _quarters(words: Tensor) -> Tensor:
+    try:
+        return words.view(torch.int16)
+    except RuntimeError:  # torch 2.11 has no such view under vmap
+        return (words[:, None] >> torch.arange(0, 64, 16)).to(torch.int16).flatten()

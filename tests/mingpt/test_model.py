@@ -59,6 +59,22 @@ def test_dropout_has_the_distribution_and_gradient_of_its_definition(rate):
     assert Dropout(rate).eval()(x) is x
 
 
+def test_packed_dropout_has_the_same_masks_where_torch_cannot_view_another_type():
+    class NoView(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            if func is torch.Tensor.view and isinstance(args[1], torch.dtype):
+                raise RuntimeError("Batching rule not implemented for aten::view.dtype")
+            return func(*args, **(kwargs or {}))
+
+    def masks():
+        torch.manual_seed(0)
+        return torch.vmap(Dropout(0.5), randomness="different")(torch.ones(3, 7, 11))
+
+    usual = masks()
+    with NoView():
+        assert torch.equal(masks(), usual)
+
+
 def test_sinusoids_by_their_definition():
     expected = [[(math.sin, math.cos)[i % 2](t / 10_000 ** (i // 2 * 2 / 6)) for i in range(6)] for t in range(5)]
     torch.testing.assert_close(sinusoidal(torch.zeros(1, 5, 6))[0], torch.tensor(expected))
