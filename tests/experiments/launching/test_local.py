@@ -168,7 +168,7 @@ def test_a_worker_that_cannot_use_its_gpu_hands_its_job_back(tmp_path):
 def test_a_gpu_that_is_listed_but_unusable_gives_one_error_about_the_driver(lab, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     error = lab.train(f"{GRU} accelerator=auto n=2,3", status=2).err
-    assert error.count("error:") == error.count("NVIDIA driver") == 1
+    assert error.count("error:") == error.count("needs an NVIDIA driver") == 1
     assert not lab.runs()
 
 
