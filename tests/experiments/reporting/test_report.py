@@ -135,10 +135,10 @@ def test_a_report_rebuilds_from_its_csv_alone(report, lab):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "flags"),
-    [("paper", []), ("replayed", []), ("gap", []), ("decoys", []), ("equals", ["--x", "task.equals"])],
+    "line", ["paper", "replayed", "gap", "decoys", "equals --x task.equals", "million --x compute"]
 )
-def test_the_published_tables_follow_from_their_csv(name, flags, lab):
+def test_the_published_tables_follow_from_their_csv(line, lab):
+    name, *flags = line.split()
     published = ROOT / "results" / name
     lab.run("report", published / "results.csv", *flags, "--out", lab.folder)
     reported = {path.name for path in published.iterdir() if path.stem != "README"}
