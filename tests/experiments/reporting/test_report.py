@@ -135,7 +135,8 @@ def test_a_report_rebuilds_from_its_csv_alone(report, lab):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "line", ["paper", "replayed", "gap", "decoys", "equals --x task.equals", "million --x compute"]
+    "line",
+    ["paper", "replayed", "gap", "decoys", "equals --x task.equals", "moving --x task.operands", "million --x compute"],
 )
 def test_the_published_tables_follow_from_their_csv(line, lab):
     name, *flags = line.split()
