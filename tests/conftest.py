@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 # Before torch is imported: the tests run in parallel, and start processes of their own.
@@ -41,6 +42,13 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def unavailable(request):
     return pytest.fail if request.config.getoption("--all") else pytest.skip
+
+
+@pytest.fixture(autouse=True)
+def _empty_working_folder(tmp_path_factory):
+    """Else a plan with the default `out` would find the runs and tuned rates that a user has in the clone."""
+    with contextlib.chdir(tmp_path_factory.mktemp("cwd")):
+        yield
 
 
 @pytest.fixture
